@@ -1,0 +1,59 @@
+use std::collections::BTreeMap;
+
+use lock_core::{Error, Result};
+
+use super::tally::{Opinion, Primary};
+use crate::connection::{self, Address, Command, Connection, Reply, unexpected};
+use crate::keys::{SLOTS, Slot};
+
+/// Asks a Cluster node who owns the slots. It has a vote if it is one of the owners.
+pub async fn ask(connection: &dyn Connection, witness: &Address) -> Result<Opinion> {
+    let reply = connection::ask(connection, Command::new("CLUSTER").arg("SLOTS")).await?;
+    let primaries = primaries(&reply, witness).ok_or_else(|| unexpected(&reply))?;
+    if primaries.is_empty() {
+        return Err(Error::Unreachable("it knows of no slots".into()));
+    }
+    let itself = primaries.iter().find(|primary| primary.address == *witness);
+    Ok(Opinion {
+        voter: itself.map(|primary| primary.address.to_string()),
+        electorate: primaries.len(),
+        peers: primaries
+            .iter()
+            .map(|primary| primary.address.clone())
+            .collect(),
+        primaries,
+    })
+}
+
+fn primaries(reply: &Reply, witness: &Address) -> Option<Vec<Primary>> {
+    let Reply::Array(ranges) = reply else {
+        return None;
+    };
+    let slot = |reply: &Reply| reply.number().filter(|slot| *slot < SLOTS).map(Slot);
+    let mut primaries = BTreeMap::new();
+    for range in ranges {
+        let [first, last, owner, ..] = range.items() else {
+            return None;
+        };
+        let [host, port, rest @ ..] = owner.items() else {
+            return None;
+        };
+        // A node that does not know its own address leaves it out.
+        let host = match (host.text(), witness) {
+            (None | Some("" | "?"), Address::Tcp(host, _)) => host,
+            (host, _) => host?,
+        };
+        let address = Address::Tcp(host.to_lowercase(), port.number()?);
+        let primary = primaries.entry(address.clone()).or_insert_with(|| Primary {
+            node: rest.first().and_then(Reply::text).unwrap_or(host).into(),
+            address,
+            slots: Vec::new(),
+        });
+        primary.slots.push(slot(first)?..=slot(last)?);
+    }
+    let mut primaries: Vec<Primary> = primaries.into_values().collect();
+    for primary in &mut primaries {
+        primary.slots.sort_unstable_by_key(|range| *range.start());
+    }
+    Some(primaries)
+}
