@@ -1,0 +1,20 @@
+//! A program with no runtime works for longer than its lease.
+//!
+//! It runs on `memory://`, or on the URL given as the first argument.
+
+use distlock::{blocking, millis, secs};
+
+fn main() -> distlock::Result<()> {
+    let url = std::env::args().nth(1).unwrap_or("memory://".into());
+    let locks = blocking::connect(&url)?.lease(millis(600));
+
+    locks.with_lock("example:migration", |guard| {
+        std::thread::sleep(secs(1));
+        println!("still held: {}", guard.is_held());
+        println!(
+            "the thread re-enters: count {}",
+            locks.lock("example:migration")?.hold_count()
+        );
+        Ok(())
+    })?
+}

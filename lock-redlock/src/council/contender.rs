@@ -1,0 +1,124 @@
+//! What to do about a verdict.
+
+use std::time::Duration;
+
+use lock_core::millis;
+use lock_core::store::{Approach, Outcome, Token};
+use lock_core::time::backoff;
+
+use super::claim::Claim;
+use super::tally::Verdict;
+
+/// The least time that a majority's answers wait for the rest, when those could tip the vote.
+const PATIENCE: Duration = millis(10);
+/// The same for a redemption. Its rivals may see it on the slow nodes, and leave.
+const LONG_PATIENCE: Duration = millis(500);
+/// How many rounds a call that does not queue stays in a split vote. Its rival may be a holder, with
+/// a majority that includes nodes which do not answer.
+const SPLIT_ROUNDS: u32 = 8;
+/// A redemption cannot stand aside, so it leaves this soon to make room for a lower token.
+const REDEEMERS_ROUNDS: u32 = 2;
+/// How many rounds it takes before no free seats are thought to be there.
+const SEATING_ROUNDS: u32 = 8;
+
+pub enum Step {
+    /// Gives the missing votes at least this long.
+    Wait(Duration),
+    /// Holds another round after this pause.
+    Repeat(Duration),
+    Answer(Outcome),
+    /// Names the nodes that are missing.
+    Fail,
+}
+
+impl Step {
+    /// For any request but an acquisition that is still wanted.
+    pub fn after(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Open | Verdict::Leaning => Self::Wait(PATIENCE),
+            Verdict::Decided(outcome) => Self::Answer(outcome),
+            Verdict::Held { holder, ask_in } => Self::Answer(Outcome::Busy { ask_in, holder }),
+            Verdict::FencesDiffer | Verdict::Unseated | Verdict::Split { .. } => {
+                Self::Repeat(Duration::ZERO)
+            }
+            Verdict::Unadmitted | Verdict::NoMajority => Self::Fail,
+        }
+    }
+}
+
+/// An acquisition that is still wanted.
+pub struct Contender {
+    pub token: Token,
+    pub approach: Approach,
+    pub stood_aside: bool,
+    pub can_admit: bool,
+    /// How long its caller will go on waiting for an answer.
+    pub time_left: Duration,
+}
+
+impl Contender {
+    pub fn next_step(&self, verdict: Verdict, claim: &mut Claim) -> Step {
+        let (pause, queues) = (backoff(claim.rounds), self.approach == Approach::Queue);
+        let is_try = self.approach == Approach::Try;
+        // Its answer must not come too late, or a busy lock would look like an outage.
+        let may_go_on =
+            |rounds| claim.rounds + rounds <= SPLIT_ROUNDS && 6 * pause < self.time_left;
+        let mut stands_aside = false;
+        let step = match verdict {
+            Verdict::Leaning if queues || is_try => return Step::Wait(PATIENCE.max(pause)),
+            Verdict::Leaning => return Step::Wait(LONG_PATIENCE),
+            Verdict::Held { holder, ask_in } if holder != self.token => {
+                // A ticket that another has redeemed is not given back.
+                (claim.rounds, claim.heir, stands_aside) = (0, None, true);
+                Step::Answer(Outcome::Busy { ask_in, holder })
+            }
+            // Whoever it stood aside for has no majority.
+            Verdict::Held { .. } | Verdict::Decided(Outcome::Busy { .. }) if self.stood_aside => {
+                Step::Repeat(if queues { Duration::ZERO } else { 2 * pause })
+            }
+            // A try that has nodes stays until it sees a winner, for the lower token may be leaving.
+            Verdict::Split { rival } if is_try && may_go_on(2) && rival < self.token => {
+                stands_aside = true;
+                Step::Repeat(Duration::ZERO)
+            }
+            Verdict::Split { rival }
+                if !queues
+                    && may_go_on(1)
+                    && (self.token <= rival || claim.rounds < REDEEMERS_ROUNDS) =>
+            {
+                Step::Repeat(pause)
+            }
+            // A waiter asks again soon, and in asking gives way to the waiter with the best rank.
+            Verdict::Split { rival } => Step::Answer(Outcome::Busy {
+                ask_in: pause,
+                holder: rival,
+            }),
+            Verdict::Unseated if claim.rounds < SEATING_ROUNDS => {
+                Step::Repeat(if claim.rounds < 3 {
+                    Duration::ZERO
+                } else {
+                    pause / 4
+                })
+            }
+            // Each node has room, yet the holders that they know of add up to too many.
+            Verdict::Unseated => Step::Answer(Outcome::Busy {
+                ask_in: pause,
+                holder: self.token,
+            }),
+            // This very round has set the admission going.
+            Verdict::Unadmitted if self.can_admit => Step::Repeat(pause.min(5 * PATIENCE)),
+            verdict => Step::after(verdict),
+        };
+        claim.stands_aside = stands_aside;
+        match step {
+            Step::Answer(Outcome::Granted(_)) => claim.is_won = true,
+            Step::Answer(_) => {
+                claim.is_won = false;
+                // The engine sends no release for a try that was turned away.
+                claim.is_leaving = !queues;
+            }
+            Step::Wait(_) | Step::Repeat(_) | Step::Fail => {}
+        }
+        step
+    }
+}
