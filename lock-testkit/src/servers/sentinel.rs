@@ -1,0 +1,69 @@
+use tempfile::TempDir;
+
+use super::{Server, start_many, wait_until};
+
+/// A primary, a replica and three Sentinels, which know the primary as `main`.
+#[derive(Debug)]
+pub struct SentinelSet {
+    /// The Sentinels. They go first, so that they see nothing fail.
+    pub sentinels: Vec<Server>,
+    /// The first primary, and then its replica.
+    pub servers: Vec<Server>,
+}
+
+impl SentinelSet {
+    /// Starts them. The Sentinels take a server for dead after `down_after_ms` of silence.
+    pub fn start(down_after_ms: u32) -> Self {
+        let servers = start_many(2, |_| Server::start());
+        servers[1].call::<()>(&format!("REPLICAOF 127.0.0.1 {}", servers[0].port()));
+        servers[1].catch_up_with(&servers[0]);
+        let config = format!(
+            "sentinel monitor main 127.0.0.1 {} 2\n\
+             sentinel down-after-milliseconds main {down_after_ms}\n\
+             sentinel failover-timeout main 3000",
+            servers[0].port()
+        );
+        let sentinel =
+            |_| Server::launch(TempDir::new().expect("a folder"), &config, &["--sentinel"]);
+        let sentinels = start_many(3, sentinel);
+        wait_until("the Sentinels know each other and the replica", || {
+            let knows_all = |status: String| status.contains("slaves=1,sentinels=3");
+            sentinels
+                .iter()
+                .all(|sentinel| sentinel.info("master0").is_some_and(knows_all))
+        });
+        Self { sentinels, servers }
+    }
+
+    /// The `redis-sentinel://` URL.
+    pub fn url(&self) -> String {
+        let addresses: Vec<_> = self
+            .sentinels
+            .iter()
+            .map(|s| s.address().to_string())
+            .collect();
+        format!("redis-sentinel://{}/main", addresses.join(","))
+    }
+
+    /// Whether every Sentinel that is up names `server` as the primary.
+    pub fn is_primary(&self, server: &Server) -> bool {
+        self.sentinels
+            .iter()
+            .filter(|sentinel| sentinel.is_up())
+            .all(|sentinel| {
+                let (_, port): (String, u16) =
+                    sentinel.call("SENTINEL GET-MASTER-ADDR-BY-NAME main");
+                port == server.port()
+            })
+    }
+
+    /// Asks for a planned failover, and blocks until `successor` is the primary.
+    pub fn fail_over_to(&self, successor: &Server) {
+        wait_until("the Sentinels accept the failover", || {
+            self.sentinels[0]
+                .try_call::<()>("SENTINEL FAILOVER main")
+                .is_ok()
+        });
+        wait_until("the replica is the primary", || self.is_primary(successor));
+    }
+}

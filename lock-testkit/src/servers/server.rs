@@ -1,0 +1,194 @@
+use std::net::{TcpListener, UdpSocket};
+use std::path::Path;
+
+use lock_core::secs;
+use lock_protocol::Address;
+use parking_lot::Mutex;
+use redis::{FromRedisValue, RedisResult, ToRedisArgs};
+use tempfile::TempDir;
+
+use super::host::Running;
+use super::wait_until;
+
+/// A loopback port that no other test takes, even while its server is down.
+#[derive(Debug)]
+pub struct Port {
+    /// The number.
+    pub number: u16,
+    /// Test processes keep out of each other's way by holding the UDP port of the same number.
+    _claim: UdpSocket,
+}
+
+impl Port {
+    /// Finds a free one, below the range from which the system picks clients' ports.
+    pub fn reserve() -> Self {
+        let claim = |number| {
+            let _claim = UdpSocket::bind(("127.0.0.1", number)).ok()?;
+            TcpListener::bind(("127.0.0.1", number)).ok()?;
+            Some(Self { number, _claim })
+        };
+        let mut numbers = std::iter::repeat_with(|| fastrand::u16(10_000..26_000)).take(1000);
+        numbers.find_map(claim).expect("a free port")
+    }
+}
+
+/// One Redis or Valkey server.
+#[derive(Debug)]
+pub struct Server {
+    running: Mutex<Option<Running>>,
+    args: Vec<String>,
+    port: Port,
+    folder: TempDir,
+}
+
+impl Server {
+    /// Starts a server that stores nothing on disk.
+    pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// Starts a server with more lines in its configuration file. `{dir}` stands for its folder.
+    pub fn start_with(config: &str) -> Self {
+        Self::start_in(TempDir::new().expect("a folder"), config)
+    }
+
+    /// The same, in a folder that has files for it.
+    pub fn start_in(folder: TempDir, config: &str) -> Self {
+        let config = format!("save \"\"\nrepl-diskless-sync-delay 0\n{config}");
+        Self::launch(folder, &config, &[])
+    }
+
+    pub(super) fn launch(folder: TempDir, config: &str, flags: &[&str]) -> Self {
+        let (port, file) = (Port::reserve(), folder.path().join("server.conf"));
+        let common = format!(
+            "bind 127.0.0.1\nport {}\ndir {{dir}}\nlogfile {{dir}}/log",
+            port.number
+        );
+        let config =
+            format!("{common}\n{config}\n").replace("{dir}", &folder.path().to_string_lossy());
+        std::fs::write(&file, config).expect("a configuration file");
+        let mut args = vec![file.to_string_lossy().into_owned()];
+        args.extend(flags.iter().map(ToString::to_string));
+        let server = Self {
+            running: Mutex::default(),
+            args,
+            port,
+            folder,
+        };
+        server.revive();
+        server
+    }
+
+    /// Its port.
+    pub fn port(&self) -> u16 {
+        self.port.number
+    }
+
+    /// Its address.
+    pub fn address(&self) -> Address {
+        Address::Tcp("127.0.0.1".into(), self.port())
+    }
+
+    /// Its `redis://` URL.
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address())
+    }
+
+    /// The folder that has its configuration, its log and its data.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Kills it, with no chance to save anything.
+    pub fn crash(&self) {
+        *self.running.lock() = None;
+    }
+
+    /// Starts it after a [`crash`](Self::crash), on the same port and with what it had saved.
+    pub fn revive(&self) {
+        *self.running.lock() = Some(Running::start(self.folder(), &self.args));
+        wait_until(&format!("{} answers", self.address()), || {
+            let answer = self.try_call::<()>("PING");
+            answer.is_ok() || answer.is_err_and(|error| error.code() == Some("NOAUTH"))
+        });
+    }
+
+    /// A crash, and then a start.
+    pub fn restart(&self) {
+        self.crash();
+        self.revive();
+    }
+
+    /// Whether it has been started and has not crashed.
+    pub fn is_up(&self) -> bool {
+        self.running.lock().is_some()
+    }
+
+    /// Stops it in its tracks. Its connections stay open.
+    pub fn freeze(&self) {
+        self.running
+            .lock()
+            .iter()
+            .for_each(|running| running.set_frozen(true));
+    }
+
+    /// Lets it go on after a [`freeze`](Self::freeze).
+    pub fn thaw(&self) {
+        self.running
+            .lock()
+            .iter()
+            .for_each(|running| running.set_frozen(false));
+    }
+
+    /// Sends one command, given as words with spaces between them.
+    pub fn call<T: FromRedisValue>(&self, command: &str) -> T {
+        let result = self.try_call(command);
+        result.unwrap_or_else(|error| panic!("{command} failed on {}: {error}", self.address()))
+    }
+
+    /// The same, for a command that may fail.
+    pub fn try_call<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
+        self.send(command.split_whitespace().collect::<Vec<_>>())
+    }
+
+    /// Sends one command, given as its parts.
+    pub fn send<T: FromRedisValue>(&self, parts: impl ToRedisArgs) -> RedisResult<T> {
+        let mut connection =
+            redis::Client::open(self.url())?.get_connection_with_timeout(secs(10))?;
+        connection.set_read_timeout(Some(secs(10)))?;
+        redis::Cmd::new().arg(parts).query(&mut connection)
+    }
+
+    /// One field of `INFO`.
+    pub fn info(&self, field: &str) -> Option<String> {
+        let info: String = self.try_call("INFO everything").ok()?;
+        let mut fields = info.lines().filter_map(|line| line.split_once(':'));
+        fields
+            .find(|(name, _)| *name == field)
+            .map(|(_, value)| value.into())
+    }
+
+    /// Its keys that contain `text`, which has no pattern characters.
+    pub fn keys(&self, text: &str) -> Vec<Vec<u8>> {
+        self.call(&format!("KEYS *{text}*"))
+    }
+
+    /// The same, as text.
+    pub fn traces(&self, text: &str) -> Vec<String> {
+        let keys = self.keys(text);
+        keys.iter()
+            .map(|key| key.escape_ascii().to_string())
+            .collect()
+    }
+
+    /// Blocks until this replica has everything that `primary` has now.
+    pub fn catch_up_with(&self, primary: &Self) {
+        // A write that changes no key, since a new replica is sent nothing until there is one.
+        primary.call::<()>("EVAL redis.call('publish','-','-') 0");
+        let offset = |server: &Self| server.info("master_repl_offset")?.parse::<u64>().ok();
+        let wanted = offset(primary);
+        wait_until("the replica has caught up", || {
+            self.info("master_link_status").as_deref() == Some("up") && offset(self) >= wanted
+        });
+    }
+}

@@ -1,0 +1,169 @@
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn fences_that_differ_take_a_second_round_above_them_all() {
+    let board = Board::new(3).await;
+    let differing = [500, 1].map(|fence| Outcome::Granted(Fence(fence)));
+    assert_eq!(board.decides(1, queue(), differing).await, None);
+    let [first, _] = board.nodes[2].gets();
+    assert_eq!(ballot(&first.op).stance, Stance::GiveWay);
+    let agreed = Outcome::Granted(Fence(501));
+    let second = ballot(&board.vote([agreed.clone(), agreed.clone()]).await);
+    assert_eq!((second.fence, second.stance), (Fence(501), Stance::Keep));
+    assert_eq!(board.answer(), Some(agreed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_proposed_fence_follows_the_most_advanced_clock() {
+    let board = Board::new(3).await;
+    pass(secs(5)).await;
+    board.reports(1, |status| status.clock = 70_000_000).await;
+    pass(secs(1)).await;
+    board.ask(1, try_once());
+    assert_eq!(ballot(&board.vote([busy()]).await).fence, Fence(71_000_000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_winner_that_asks_again_gives_no_node_away() {
+    let board = Board::new(3).await;
+    board.decides(1, queue(), [GRANTED; 3]).await.unwrap();
+    board.ask(1, queue());
+    assert_eq!(ballot(&board.vote([GRANTED]).await).stance, Stance::Keep);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_stood_aside_for_nobody_asks_again_at_once() {
+    let board = Board::new(3).await;
+    board
+        .decides(1, queue(), [busy(), busy(), busy()])
+        .await
+        .unwrap();
+    board.ask(1, queue());
+    let aside = board.vote([(); 2].map(|()| busy_with(token(1)))).await;
+    assert_eq!(ballot(&aside).stance, Stance::StandAside);
+    assert_eq!(board.answer(), None);
+    board.vote([GRANTED; 2]).await;
+    assert_eq!(board.answer(), Some(GRANTED));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_vote_that_could_tip_it_is_waited_for_briefly() {
+    let board = Board::new(3).await;
+    assert_eq!(board.decides(1, queue(), [GRANTED, busy()]).await, None);
+    board.votes(2, GRANTED).await;
+    assert_eq!(board.answer(), Some(GRANTED));
+
+    let mixed = [Outcome::Done, Outcome::Gone];
+    assert_eq!(board.decides(1, RELEASE, mixed).await, None);
+    board.votes(2, Outcome::Gone).await;
+    assert_eq!(board.answer(), Some(Outcome::Gone));
+
+    assert_eq!(board.decides(2, queue(), [GRANTED, busy()]).await, None);
+    pass(millis(20)).await;
+    assert!(matches!(board.answer(), Some(Outcome::Busy { .. })));
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_tie_the_higher_token_makes_room_for_the_lower() {
+    let lower = Token { client: 1, ..RIVAL };
+    let redeem = Approach::Redeem(RIVAL);
+    for (approach, rival, stands_aside, rounds) in [
+        (Approach::Try, lower, true, 3..20),
+        (Approach::Try, RIVAL, false, 3..20),
+        (redeem, lower, false, 2..3),
+        (redeem, RIVAL, false, 3..20),
+        (Approach::Queue, lower, false, 1..2),
+    ] {
+        let (board, mut stances) = (Board::new(2).await, Vec::new());
+        board.ask(1, acquire(approach, Access::Exclusive));
+        while board.answer().is_none() && stances.len() < 20 {
+            for (node, vote) in board.nodes.iter().zip([GRANTED, busy_with(rival)]) {
+                let request = node.next().await.unwrap();
+                stances.extend((vote == GRANTED).then(|| ballot(&request.op).stance));
+                node.answer(&request, vote).await;
+            }
+        }
+        let case = format!("{approach:?} against {rival:?}: {stances:?}");
+        assert_eq!(
+            stances.contains(&Stance::StandAside),
+            stands_aside,
+            "{case}"
+        );
+        assert!(rounds.contains(&stances.len()), "{case}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holders_majority_is_an_answer_at_once() {
+    let board = Board::new(3).await;
+    let answer = board.decides(1, try_once(), [busy(), busy()]).await;
+    assert_eq!(answer, Some(busy()));
+    board.votes(2, GRANTED).await;
+    assert!(matches!(
+        board.votes(2, Outcome::Done).await.op,
+        Op::Release(_)
+    ));
+    let [] = board.nodes[0].gets();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_with_no_majority_either_way_is_no_loss() {
+    let board = Board::new(5).await;
+    let votes = [
+        Outcome::Done,
+        Outcome::Done,
+        Outcome::Gone,
+        Outcome::Gone,
+        down(),
+    ];
+    let answer = board.decides(1, renew(Access::Exclusive), votes).await;
+    assert!(error(answer).is_unreachable());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recovery_lasts_until_a_majority_can_vote() {
+    for vote in [GRANTED, busy()] {
+        let [a, b, c, d] = [9, 3, 7, 5].map(|left| Outcome::Recovering(secs(left)));
+        let board = Board::new(5).await;
+        let answer = board.decides(1, queue(), [vote, a, b, c, d]).await;
+        assert_eq!(answer, Some(Outcome::Recovering(secs(5))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_round_ends_before_its_caller_gives_up_and_names_the_silent() {
+    let board = Board::new(3).await;
+    assert_eq!(board.decides(1, queue(), [GRANTED]).await, None);
+    pass(Config::default().timeout - millis(1)).await;
+    let why = error(board.answer()).to_string();
+    assert!(
+        why.contains("n1: no answer") && !why.contains("n0"),
+        "{why}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_a_refusal_only_if_the_refusals_alone_bar_a_majority() {
+    for (third, is_refusal) in [(refused(), true), (down(), false)] {
+        let board = Board::new(5).await;
+        let error = error(
+            board
+                .decides(1, queue(), [refused(), refused(), third])
+                .await,
+        );
+        assert_eq!(matches!(error, Error::Refused(_)), is_refusal, "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_turns_out_to_be_listed_twice_has_one_vote() {
+    let likenesses: [fn(&mut Status); 2] = [|s| s.server = Some(0), |s| s.epoch = 0];
+    for likeness in likenesses {
+        let board = Board::new(3).await;
+        board.ask(1, queue());
+        board.reports(1, likeness).await;
+        board.vote([GRANTED, GRANTED, down()]).await;
+        let why = error(board.answer()).to_string();
+        assert!(why.contains("the same server"), "{why}");
+    }
+}

@@ -1,0 +1,159 @@
+//! Failovers under Sentinel.
+
+use distlock::Error;
+use distlock::prelude::*;
+use lock_testkit::servers::{SentinelSet, Server, wait_until};
+use lock_testkit::{eventually, stays_held};
+
+use crate::contest::*;
+use crate::support::Driver;
+
+on_each_driver![
+    a_planned_failover_and_a_failback,
+    a_planned_failover_that_loses_the_lock,
+    a_crash_with_the_lock_replicated,
+    a_crash_that_loses_the_lock,
+    a_holder_that_reaches_only_the_deposed_primary_is_told_first,
+    a_holder_that_reaches_both_primaries_follows_the_sentinels,
+    a_former_primary_that_was_never_a_replica_starts_a_grace,
+    one_listed_sentinel_finds_the_others_and_wrong_urls_say_why,
+];
+
+/// For cases in which nothing crashes, so that a busy machine starts no failover by itself.
+const NEVER_DOWN: u32 = 60_000;
+const SOON_DOWN: u32 = 1_500;
+
+async fn a_planned_failover_and_a_failback<D: Driver>() {
+    let set = SentinelSet::start(NEVER_DOWN);
+    let mut contest = Contest::start::<D>(&set.url()).await;
+    let [first, second] = [&set.servers[0], &set.servers[1]];
+    second.catch_up_with(first);
+    set.fail_over_to(second);
+    contest.is_recovered().await;
+
+    first.call::<()>(&format!("REPLICAOF 127.0.0.1 {}", second.port()));
+    first.catch_up_with(second);
+    set.fail_over_to(first);
+    contest.join(connect::<D>(&set.url(), config()).await);
+    contest.is_recovered().await;
+    contest.holder_keeps_it().await;
+}
+
+async fn fails_over<D: Driver>(crashes: bool, is_replicated: bool) {
+    let set = SentinelSet::start(if crashes { SOON_DOWN } else { NEVER_DOWN });
+    let (url, [primary, replica]) = (set.url(), [&set.servers[0], &set.servers[1]]);
+    let mut contest = Contest::before_failover::<D>(&url, primary, replica, is_replicated).await;
+    if crashes {
+        primary.crash();
+        wait_until("the replica is the primary", || set.is_primary(replica));
+    } else {
+        set.fail_over_to(replica);
+    }
+    contest.join(connect::<D>(&url, config()).await);
+    contest.is_recovered().await;
+    contest.holder_keeps_it().await;
+}
+
+async fn a_planned_failover_that_loses_the_lock<D: Driver>() {
+    fails_over::<D>(false, false).await;
+}
+
+async fn a_crash_with_the_lock_replicated<D: Driver>() {
+    fails_over::<D>(true, true).await;
+}
+
+async fn a_crash_that_loses_the_lock<D: Driver>() {
+    fails_over::<D>(true, false).await;
+}
+
+/// The Sentinels and the replica lose the primary, which goes on serving the user `app`.
+async fn split_brain<D: Driver>(holder_is_cut_off: bool) -> (SentinelSet, Contest) {
+    let set = SentinelSet::start(SOON_DOWN);
+    for server in &set.servers {
+        server.call::<()>("ACL SETUSER app on >secret ~* &* +@all");
+    }
+    let contest = Contest::start::<D>(&set.url().replace("://", "://app:secret@")).await;
+    if holder_is_cut_off {
+        for server in set.sentinels.iter().chain(&set.servers[1..]) {
+            contest.holder.link.cut_from(server.address());
+        }
+    }
+    set.servers[0].call::<()>("ACL SETUSER default -@all +client");
+    set.servers[0].call::<()>("CLIENT KILL USER default");
+    wait_until("the replica is the primary", || {
+        set.is_primary(&set.servers[1])
+    });
+    let old = ::redis::Client::open(set.servers[0].url().replace("://", "://app:secret@")).unwrap();
+    ::redis::Cmd::set("still", "writable")
+        .exec(&mut old.get_connection().unwrap())
+        .unwrap();
+    (set, contest)
+}
+
+async fn a_holder_that_reaches_only_the_deposed_primary_is_told_first<D: Driver>() {
+    let (_set, contest) = split_brain::<D>(true).await;
+    contest.holder_is_told_first().await;
+}
+
+async fn a_holder_that_reaches_both_primaries_follows_the_sentinels<D: Driver>() {
+    let (_set, contest) = split_brain::<D>(false).await;
+    contest.is_recovered().await;
+    contest.holder_keeps_it().await;
+}
+
+/// Its record is intact and as old as a grace, so only the clients know that it has missed locks.
+async fn a_former_primary_that_was_never_a_replica_starts_a_grace<D: Driver>() {
+    let (set, former) = (SentinelSet::start(NEVER_DOWN), Server::start());
+    drop(connect::<D>(&former.url(), config()).await);
+    let contest = Contest::start::<D>(&set.url()).await;
+    stays_held(&contest.guard, GRACE).await;
+    for sentinel in &set.sentinels {
+        sentinel.call::<()>("SENTINEL REMOVE main");
+    }
+    for sentinel in &set.sentinels {
+        let port = former.port();
+        sentinel.call::<()>(&format!("SENTINEL MONITOR main 127.0.0.1 {port} 2"));
+    }
+    contest.is_recovered().await;
+    assert!(contest.guard.is_held());
+}
+
+async fn one_listed_sentinel_finds_the_others_and_wrong_urls_say_why<D: Driver>() {
+    let set = SentinelSet::start(NEVER_DOWN);
+    let listed = set.sentinels[0].address();
+    for (url, hint) in [
+        (format!("redis-sentinel://{listed}/other"), "\"other\""),
+        (format!("redis://{listed}"), "redis-sentinel://"),
+    ] {
+        let error = distlock::connect(&D::url(&url)).await.unwrap_err();
+        assert!(
+            matches!(&error, Error::Refused(why) if why.contains(hint)),
+            "{error}"
+        );
+    }
+
+    let watcher = "ACL SETUSER watcher on >secret -@all +sentinel|get-master-addr-by-name +sentinel|sentinels +sentinel|myid +ping";
+    set.sentinels[0].call::<()>(watcher);
+    let denied =
+        format!("redis-sentinel://{listed}/main?sentinel_username=watcher&sentinel_password=wrong");
+    assert!(matches!(
+        distlock::connect(&D::url(&denied)).await,
+        Err(Error::Refused(_))
+    ));
+    for sentinel in &set.sentinels[1..] {
+        sentinel.call::<()>(watcher);
+    }
+    let client = connect::<D>(&denied.replace("wrong", "secret"), config()).await;
+    let guard = client.lock(NAME).lease(secs(3)).await.unwrap();
+    set.sentinels[0].crash();
+    stays_held(&guard, secs(4)).await;
+
+    set.sentinels[1].crash();
+    eventually("no majority is left", async || {
+        client
+            .try_lock("other")
+            .await
+            .is_err_and(|e| e.is_unreachable())
+    })
+    .await;
+}

@@ -1,0 +1,45 @@
+use lock_testkit::servers::{Port, Server};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+/// A server with a private authority, which demands a client certificate.
+pub struct MutualTls {
+    pub server: Server,
+    pub port: Port,
+}
+
+impl MutualTls {
+    pub fn start() -> Self {
+        let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve());
+        let write = |name: &str, pem| std::fs::write(folder.path().join(name), pem).unwrap();
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "test authority");
+        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        write("ca.pem", authority.pem());
+        for side in ["server", "client"] {
+            let key = KeyPair::generate().unwrap();
+            let params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+            write(
+                &format!("{side}.pem"),
+                params.signed_by(&key, &authority).unwrap().pem(),
+            );
+            write(&format!("{side}.key"), key.serialize_pem());
+        }
+        let config = format!(
+            "tls-port {}\ntls-ca-cert-file {{dir}}/ca.pem\n\
+             tls-cert-file {{dir}}/server.pem\ntls-key-file {{dir}}/server.key",
+            port.number
+        );
+        let server = Server::start_in(folder, &config);
+        Self { server, port }
+    }
+
+    pub fn url(&self) -> String {
+        let (port, dir) = (self.port.number, self.server.folder().display());
+        format!(
+            "rediss://127.0.0.1:{port}?tls_ca={dir}/ca.pem&tls_cert={dir}/client.pem&tls_key={dir}/client.key"
+        )
+    }
+}
