@@ -1,11 +1,15 @@
 //! Quorums of memory stores on paused time, where clocks, ties and restarts can be arranged.
 
+#[path = "support/seeded.rs"]
+mod seeded;
+
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use distlock::prelude::*;
-use distlock::{Config, Guard, Quorum, Redlock};
+use distlock::{Config, Guard, Quorum};
 use futures_util::future::{join_all, try_join_all};
+use lock_core::Engine;
 use lock_core::memory::MemoryServer;
 use lock_testkit::Link;
 use parking_lot::Mutex;
@@ -14,13 +18,15 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use self::seeded::{Seeded, start_time};
+
 const NAME: &str = "order";
 const GRACE: std::time::Duration = secs(3);
 
 /// A client with a link of its own to each node.
 #[derive(Clone)]
 struct Client {
-    locks: Redlock,
+    locks: Engine,
     links: Vec<Link>,
 }
 
@@ -40,7 +46,7 @@ impl Client {
             .zip(nodes)
             .map(|(link, node)| link.in_process(node.clone()));
         let config = config.wait(secs(60));
-        let locks = Redlock::connect(Quorum::from_iter(quorum), config)
+        let locks = Engine::connect(&Seeded(Quorum::from_iter(quorum)), config)
             .await
             .unwrap();
         Self { locks, links }
@@ -58,7 +64,13 @@ impl Client {
 }
 
 fn nodes(count: usize) -> Vec<MemoryServer> {
-    (0..count).map(|_| MemoryServer::new()).collect()
+    seeded_nodes(count, 1)
+}
+
+/// The seed also serves the clients that connect afterwards.
+fn seeded_nodes(count: usize, seed: u64) -> Vec<MemoryServer> {
+    fastrand::seed(seed);
+    (0..count).map(|_| seeded::server()).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -67,13 +79,13 @@ async fn fences_rise_across_majorities_with_skewed_clocks_and_a_restart() {
     let (first, second) = (Client::connect(&nodes).await, Client::connect(&nodes).await);
     second.reaches_only(&[]);
     first.reaches_only(&[0, 1, 2]);
-    nodes[0].set_clock(SystemTime::now() + secs(3600));
+    nodes[0].set_clock(start_time() + secs(3600));
     first.locks.info(NAME).await.unwrap();
     let fence = first.locks.lock(NAME).await.unwrap().fence();
     first.locks.close().await.unwrap();
 
     // The one node that both majorities have forgets, and its clock is far behind.
-    nodes[2].set_clock(SystemTime::now() - secs(3600));
+    nodes[2].set_clock(start_time() - secs(3600));
     nodes[2].restart();
     second.reaches_only(&[2, 3, 4]);
     let unlearnt = second.locks.lock(NAME).wait(3 * GRACE).await.unwrap_err();
@@ -224,7 +236,7 @@ async fn stutter(link: Link, longest: u64, mut random: fastrand::Rng) {
 async fn of_rival_tries_one_wins_however_unevenly_the_nodes_answer() {
     for seed in 0..100 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (nodes, mut clients) = (nodes(random.usize(3..=5)), Vec::new());
+        let (nodes, mut clients) = (seeded_nodes(random.usize(3..=5), seed), Vec::new());
         for _ in 0..random.usize(2..=5) {
             clients.push(Client::connect(&nodes).await);
         }
@@ -262,9 +274,8 @@ enum Fault {
 
 /// Three clients contend while `script` is played: a pause in ms, a fault, a client and a node.
 async fn play(skews: Vec<u64>, script: Vec<(u64, Fault, usize, usize)>) {
-    let nodes = nodes(5);
-    let skew =
-        |(node, skew): (&MemoryServer, &u64)| node.set_clock(SystemTime::now() + secs(*skew));
+    let nodes = seeded_nodes(5, skews.iter().sum());
+    let skew = |(node, skew): (&MemoryServer, &u64)| node.set_clock(start_time() + secs(*skew));
     nodes.iter().zip(&skews).for_each(skew);
     let (mut clients, mut workers) = (Vec::new(), JoinSet::new());
     let last: Arc<Mutex<(std::sync::Weak<Guard>, u64)>> = Arc::default();

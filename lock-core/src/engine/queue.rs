@@ -30,6 +30,7 @@ pub struct Queue {
 enum Verdict {
     Unknown,
     Busy,
+    Contested,
     Recovering { until: Moment },
     Failed(Box<Error>),
 }
@@ -91,7 +92,8 @@ impl Queue {
         // An answer that is on its way tells an outage from contention, so it is worth waiting for.
         let is_awaited = !is_excluded && !matches!(self.verdict, Verdict::Failed(_));
         let asking = self.places.iter().filter_map(|place| place.asking_since);
-        let asking_since = asking.min().filter(|_| is_awaited);
+        let next_vote = matches!(self.verdict, Verdict::Contested).then_some(desk.now);
+        let asking_since = asking.min().or(next_vote).filter(|_| is_awaited);
         let Some(waiter) = self.waiters.get(id) else {
             return;
         };
@@ -113,7 +115,7 @@ impl Queue {
     fn reason(&self, waiter: &Waiter, tenures: &Tenures, desk: &Desk) -> Error {
         match &self.verdict {
             _ if tenures.exclude(waiter, desk) => self.timeout(waiter, tenures, desk),
-            Verdict::Busy => self.timeout(waiter, tenures, desk),
+            Verdict::Busy | Verdict::Contested => self.timeout(waiter, tenures, desk),
             Verdict::Recovering { until } => Error::Recovering {
                 remaining: *until - desk.now,
             },
@@ -194,6 +196,10 @@ impl Queue {
             Outcome::Busy { ask_in, .. } => {
                 place.refused(sent, desk.now + ask_in);
                 self.refused(index, Verdict::Busy, tenures, desk);
+            }
+            Outcome::Contested(pause) => {
+                place.refused(sent, desk.now + pause);
+                self.verdict = Verdict::Contested;
             }
             Outcome::Recovering(remaining) => {
                 let until = desk.now + remaining;

@@ -124,7 +124,7 @@ pub struct Request {
 pub enum Op {
     /// Takes the lock. If the token has it already, lengthens it.
     ///
-    /// Answered by `Granted`, `Unseated`, `Busy` or `Recovering`.
+    /// Answered by `Granted`, `Unseated`, `Busy`, `Contested` or `Recovering`.
     Acquire {
         /// How long the hold is to last.
         lease: Duration,
@@ -187,6 +187,9 @@ pub enum Outcome {
         /// from a holder by this.
         holder: Token,
     },
+    /// A quorum's vote on a place was split, and the lock may well be free. Ask again after this
+    /// pause, even if the wait is over. It comes only a few times in a row.
+    Contested(Duration),
     /// No lock is granted for this long.
     Recovering(Duration),
     /// The hold was renewed or released.

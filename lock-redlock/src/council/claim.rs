@@ -69,6 +69,12 @@ impl Claim {
         trace.unanswered > 0 || trace.stored_until > Moment::START
     }
 
+    /// The nodes that may have yet to learn of the hold.
+    pub fn laggards(&self) -> impl Iterator<Item = usize> {
+        let lags = |node: &usize| self.traces[*node].unanswered > 0 && !self.is_held_on(*node);
+        (0..self.traces.len()).filter(lags)
+    }
+
     pub fn sent(&mut self, node: usize, op: &Op) {
         let trace = &mut self.traces[node];
         if let Op::Release(_) = op {
@@ -126,12 +132,13 @@ impl Claim {
         (!is_busy && trace.stored_until > now).then_some(trace.release_not_before)
     }
 
-    /// Whether a node that `is_up` has yet to confirm a release, apart from one that must wait.
-    pub fn is_releasing(&self, now: Moment, is_up: impl Fn(usize) -> bool) -> bool {
+    /// Whether a node that `is_expected` has yet to confirm a release, apart from one that must wait.
+    pub fn is_releasing(&self, now: Moment, is_expected: impl Fn(usize) -> bool) -> bool {
         let is_due = |node| self.release_due(node, now).is_some_and(|at| at <= now);
         let is_busy = |node: usize| self.traces[node].releasing + self.traces[node].unanswered > 0;
         self.is_leaving
-            && (0..self.traces.len()).any(|node| is_up(node) && (is_busy(node) || is_due(node)))
+            && (0..self.traces.len())
+                .any(|node| is_expected(node) && (is_busy(node) || is_due(node)))
     }
 }
 

@@ -10,15 +10,16 @@ use super::claim::Claim;
 use super::tally::Verdict;
 
 /// The least time that a majority's answers wait for the rest, when those could tip the vote.
-const PATIENCE: Duration = millis(10);
-/// The same for a redemption. Its rivals may see it on the slow nodes, and leave.
+pub const PATIENCE: Duration = millis(10);
+/// The same where no later round can mend a guess. The slow nodes tell a release from a loss, and
+/// the rivals of a redemption may see it there, and leave.
 const LONG_PATIENCE: Duration = millis(500);
-/// How many rounds a call that does not queue stays in a split vote. Its rival may be a holder, with
-/// a majority that includes nodes which do not answer.
+/// How many rounds may show no holder before the lock is called busy. There may be one all the same,
+/// with a majority that includes nodes which do not answer.
 const SPLIT_ROUNDS: u32 = 8;
 /// A redemption cannot stand aside, so it leaves this soon to make room for a lower token.
 const REDEEMERS_ROUNDS: u32 = 2;
-/// How many rounds it takes before no free seats are thought to be there.
+/// How many rounds it waits for seats that the nodes call taken.
 const SEATING_ROUNDS: u32 = 8;
 
 pub enum Step {
@@ -35,7 +36,7 @@ impl Step {
     /// For any request but an acquisition that is still wanted.
     pub fn after(verdict: Verdict) -> Self {
         match verdict {
-            Verdict::Open | Verdict::Leaning => Self::Wait(PATIENCE),
+            Verdict::Open | Verdict::Leaning => Self::Wait(LONG_PATIENCE),
             Verdict::Decided(outcome) => Self::Answer(outcome),
             Verdict::Held { holder, ask_in } => Self::Answer(Outcome::Busy { ask_in, holder }),
             Verdict::FencesDiffer | Verdict::Unseated | Verdict::Split { .. } => {
@@ -52,6 +53,8 @@ pub struct Contender {
     pub approach: Approach,
     pub stood_aside: bool,
     pub can_admit: bool,
+    /// No node has called the seats taken that it is about to ask for.
+    pub has_free_seats: bool,
     /// How long its caller will go on waiting for an answer.
     pub time_left: Duration,
 }
@@ -61,12 +64,12 @@ impl Contender {
         let (pause, queues) = (backoff(claim.rounds), self.approach == Approach::Queue);
         let is_try = self.approach == Approach::Try;
         // Its answer must not come too late, or a busy lock would look like an outage.
-        let may_go_on =
-            |rounds| claim.rounds + rounds <= SPLIT_ROUNDS && 6 * pause < self.time_left;
+        let has_time = |pauses| pauses * pause < self.time_left;
+        let may_go_on = |rounds| claim.rounds + rounds <= SPLIT_ROUNDS && has_time(6);
         let mut stands_aside = false;
         let step = match verdict {
             Verdict::Leaning if queues || is_try => return Step::Wait(PATIENCE.max(pause)),
-            Verdict::Leaning => return Step::Wait(LONG_PATIENCE),
+            Verdict::Leaning => return Step::Wait(LONG_PATIENCE.min(self.time_left / 2)),
             Verdict::Held { holder, ask_in } if holder != self.token => {
                 // A ticket that another has redeemed is not given back.
                 (claim.rounds, claim.heir, stands_aside) = (0, None, true);
@@ -76,24 +79,34 @@ impl Contender {
             Verdict::Held { .. } | Verdict::Decided(Outcome::Busy { .. }) if self.stood_aside => {
                 Step::Repeat(if queues { Duration::ZERO } else { 2 * pause })
             }
+            // A waiter asks again soon, and in asking gives way to the waiter with the best rank.
+            Verdict::Split { .. } | Verdict::Decided(Outcome::Busy { .. })
+                if queues && may_go_on(1) =>
+            {
+                Step::Answer(Outcome::Contested(pause))
+            }
+            // The nodes may be taken up by no more than holds whose releases are on their way.
+            Verdict::Decided(Outcome::Busy { .. }) if is_try && may_go_on(1) => Step::Repeat(pause),
             // A try that has nodes stays until it sees a winner, for the lower token may be leaving.
             Verdict::Split { rival } if is_try && may_go_on(2) && rival < self.token => {
                 stands_aside = true;
                 Step::Repeat(Duration::ZERO)
             }
+            // The lowest token stays, since the others leave however late they get to it.
             Verdict::Split { rival }
                 if !queues
-                    && may_go_on(1)
+                    && has_time(3)
                     && (self.token <= rival || claim.rounds < REDEEMERS_ROUNDS) =>
             {
-                Step::Repeat(pause)
+                Step::Repeat(pause.min(5 * PATIENCE))
             }
-            // A waiter asks again soon, and in asking gives way to the waiter with the best rank.
             Verdict::Split { rival } => Step::Answer(Outcome::Busy {
                 ask_in: pause,
                 holder: rival,
             }),
-            Verdict::Unseated if claim.rounds < SEATING_ROUNDS => {
+            Verdict::Unseated
+                if claim.rounds < SEATING_ROUNDS || (self.has_free_seats && has_time(3)) =>
+            {
                 Step::Repeat(if claim.rounds < 3 {
                     Duration::ZERO
                 } else {

@@ -3,13 +3,23 @@
 use std::time::Duration;
 
 use lock_core::millis;
-use lock_core::store::{Op, Request, Token};
+use lock_core::store::{Heir, Name, Op, Request, Token};
 use lock_core::time::Moment;
 
 use super::{Council, NO_ROUND};
 
 /// How often to look at the releases that nodes are still owed.
 const SWEEP_INTERVAL: Duration = millis(100);
+
+fn release(name: &Name, token: Token, heir: Option<Heir>, sent: Moment) -> Request {
+    Request {
+        name: name.clone(),
+        token,
+        sent,
+        tag: NO_ROUND,
+        op: Op::Release(heir),
+    }
+}
 
 impl Council {
     /// Releases a claim that is leaving on each node that may still have it, and then forgets it.
@@ -21,16 +31,10 @@ impl Council {
         for (node, mail) in self.mail.iter_mut().enumerate() {
             match claim.release_due(node, self.now) {
                 Some(at) if at <= self.now && self.members.is_up(node) => {
-                    let op = Op::Release(claim.heir);
-                    claim.sent(node, &op);
+                    let release = release(&claim.name, token, claim.heir, self.now);
+                    claim.sent(node, &release.op);
                     self.members.sent(node);
-                    mail.requests.push(Request {
-                        name: claim.name.clone(),
-                        token,
-                        sent: self.now,
-                        tag: NO_ROUND,
-                        op,
-                    });
+                    mail.requests.push(release);
                 }
                 Some(_) => {
                     mail.check |= self.members.is_due_for_check(node, self.now);
@@ -44,6 +48,20 @@ impl Council {
             self.sweep_at = self.sweep_at.min(self.now + SWEEP_INTERVAL);
         } else if !claim.is_releasing(self.now, |_| true) {
             self.claims.remove(&token);
+        }
+    }
+
+    /// A node that hears of a hold only after its redeemer has come and gone would keep the ticket
+    /// for a whole lease. The majority that has it is enough.
+    pub(super) fn keep_ticket_from_laggards(&mut self, token: Token) {
+        let Some(claim) = self.claims.get_mut(&token) else {
+            return;
+        };
+        claim.heir = None;
+        for node in claim.laggards() {
+            self.members.sent(node);
+            let release = release(&claim.name, token.heir(), None, self.now);
+            self.mail[node].requests.push(release);
         }
     }
 

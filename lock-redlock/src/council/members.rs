@@ -12,6 +12,9 @@ use super::Mail;
 const GREATEST_LAG: usize = 2048;
 /// How often to ask for a status that is needed and has not come.
 const CHECK_INTERVAL: Duration = millis(100);
+/// For how long a node that has just failed is expected back. A runtime that ends takes its
+/// connections with it, which looks like a failure of some of the nodes.
+const RECONNECTING_TIME: Duration = millis(500);
 
 pub struct Members {
     members: Vec<Member>,
@@ -29,6 +32,7 @@ struct Member {
     clock_offset: u64,
     /// Why it is down, until it is heard from again.
     fault: Option<Error>,
+    expected_until: Moment,
     backlog: usize,
     /// The node listed earlier that is the same server.
     duplicate_of: Option<usize>,
@@ -77,6 +81,11 @@ impl Members {
         self.members[node].is_up()
     }
 
+    /// Whether `node` is up, or was a moment ago.
+    pub fn is_expected(&self, node: usize, now: Moment) -> bool {
+        self.is_up(node) || now < self.members[node].expected_until
+    }
+
     pub fn is_recovering(&self, node: usize) -> bool {
         let is_closed = |s: Status| s.standing != Standing::Admitted || !s.grace.is_zero();
         self.members[node].status.is_some_and(is_closed)
@@ -116,12 +125,15 @@ impl Members {
         self.members[node].backlog += 1;
     }
 
-    pub fn answered(&mut self, node: usize, outcome: &Outcome) {
+    pub fn answered(&mut self, node: usize, outcome: &Outcome, now: Moment) {
         let member = &mut self.members[node];
         member.backlog = member.backlog.saturating_sub(1);
         match outcome {
             Outcome::Granted(fence) => self.saw(*fence),
             Outcome::Failed(failure) if failure.error.is_unreachable() => {
+                if member.is_up() {
+                    member.expected_until = now + RECONNECTING_TIME;
+                }
                 self.failed(node, &failure.error)
             }
             _ => {}

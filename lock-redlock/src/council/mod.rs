@@ -85,10 +85,9 @@ impl Council {
     }
 
     pub fn is_flushed(&self) -> bool {
-        !self
-            .claims
-            .values()
-            .any(|claim| claim.is_releasing(self.now, |node| self.members.is_up(node)))
+        let is_expected = |node| self.members.is_expected(node, self.now);
+        let is_releasing = |claim: &Claim| claim.is_releasing(self.now, is_expected);
+        !self.claims.values().any(is_releasing)
     }
 
     pub fn check_all(&mut self) {
@@ -122,7 +121,7 @@ impl Council {
     }
 
     fn answered(&mut self, node: usize, request: &Request, outcome: Outcome) {
-        self.members.answered(node, &outcome);
+        self.members.answered(node, &outcome, self.now);
         if let Some(claim) = self.claims.get_mut(&request.token) {
             // A node that is recovering confirms every release, whether or not it had the hold.
             let is_vague = matches!((&request.op, &outcome), (Op::Release(_), Outcome::Done))

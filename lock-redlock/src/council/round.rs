@@ -7,7 +7,7 @@ use lock_core::time::Moment;
 use lock_core::{Access, Error};
 
 use super::claim::Claim;
-use super::contender::{Contender, Step};
+use super::contender::{Contender, PATIENCE, Step};
 use super::tally::{self, Verdict, Vote};
 use super::{Council, seats};
 
@@ -26,6 +26,16 @@ enum Stage {
     Closing,
     /// The vote was split, and will be repeated.
     Adjourned,
+}
+
+impl Round {
+    /// Whether it has left its hold to a redeemer on a majority.
+    fn issues_ticket(&self, quorum: usize) -> bool {
+        let (token, end) = (self.request.token.heir(), None);
+        let is_done = |vote: &&Vote| **vote == Vote::Cast(Outcome::Done);
+        matches!(self.request.op, Op::Release(Some(heir)) if heir == Heir { token, end })
+            && self.votes.iter().filter(is_done).count() >= quorum
+    }
 }
 
 impl Council {
@@ -154,20 +164,20 @@ impl Council {
         if verdict == Verdict::Open {
             return;
         }
-        let claim = self
-            .claims
-            .get_mut(&token)
-            .filter(|claim| !claim.is_leaving);
-        let step = match (&round.request.op, claim) {
+        let issues_ticket = round.issues_ticket(self.members.quorum());
+        let step = match (&round.request.op, self.claims.get_mut(&token)) {
             (
                 Op::Acquire {
                     approach, stake, ..
                 },
                 Some(claim),
-            ) => {
+            ) if !claim.is_leaving => {
+                let mut has_free_seats = false;
                 if let (Verdict::Unseated, Access::Permits { count, of }) = (&verdict, stake.access)
                 {
-                    claim.seats = Some(seats::choose(count, of, &round.votes, &mut self.random));
+                    let seats = seats::choose(count, of, &round.votes, &mut self.random);
+                    has_free_seats = seats::are_free(&seats, &round.votes);
+                    claim.seats = Some(seats);
                 }
                 let contender = Contender {
                     token,
@@ -175,8 +185,12 @@ impl Council {
                     time_left: round.request.sent + self.timeout - self.now,
                     stood_aside: round.stance == Stance::StandAside,
                     can_admit: verdict == Verdict::Unadmitted && self.members.can_admit(),
+                    has_free_seats,
                 };
                 contender.next_step(verdict, claim)
+            }
+            (_, Some(claim)) if issues_ticket && !closed && claim.laggards().next().is_some() => {
+                Step::Wait(PATIENCE)
             }
             _ => Step::after(verdict),
         };
@@ -202,6 +216,9 @@ impl Council {
         };
         if let Some(round) = self.rounds.remove(&tag) {
             self.events.push(Event::Answer(round.request, outcome));
+        }
+        if issues_ticket {
+            self.keep_ticket_from_laggards(token);
         }
         if self
             .claims

@@ -1,5 +1,6 @@
 //! What the votes of one round come to.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -205,8 +206,9 @@ fn inspection(votes: &Votes<'_>) -> Verdict {
     };
     let views: Vec<_> = seen.clone().map(holds).collect();
     let agreed = commonest(views.iter()).map_or(0, |(_, count)| count);
+    // A guess here would show a hold that has ended, break the wrong one, or misdate a period.
     if agreed < votes.quorum && votes.pending > 0 {
-        return Verdict::Leaning;
+        return Verdict::Open;
     }
     let mut sightings = BTreeMap::<Token, Vec<(&Stored, &Snapshot)>>::new();
     for snapshot in seen.clone() {
@@ -222,10 +224,11 @@ fn inspection(votes: &Votes<'_>) -> Verdict {
     let likeliest = sightings.iter().max_by_key(|(_, nodes)| nodes.len());
     let likeliest = likeliest.and_then(|(token, nodes)| Some((*token, nodes.first()?.0.access())));
 
+    // As many wait as a majority knows of.
     let mut waiters: Vec<usize> = seen.map(|snapshot| snapshot.waiters).collect();
-    waiters.sort_unstable();
+    waiters.sort_unstable_by_key(|count| Reverse(*count));
     let mut result = Snapshot {
-        waiters: waiters.get(waiters.len() / 2).copied().unwrap_or(0),
+        waiters: waiters.get(votes.quorum - 1).copied().unwrap_or(0),
         ..Snapshot::default()
     };
     for (token, nodes) in sightings {

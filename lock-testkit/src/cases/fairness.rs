@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::{is_timeout, wait_in_task};
-use crate::{Rig, Scene, eventually, soon};
+use crate::{LEASE, Rig, Scene, eventually, soon, stays_held};
 
 pub async fn clients_enter_in_arrival_order<R: Rig>(scene: Scene<R>) {
     let (holder, waiters) = (scene.client().await, scene.clients::<5>().await);
@@ -98,6 +98,8 @@ pub async fn a_waiter_that_cannot_leave_delays_the_queue_by_one_place<R: Rig>(sc
 
     b.link.hold_requests();
     leaver.abort();
+    // The place has to lapse on every node of a quorum, which `info` does not show.
+    stays_held(&guard, PLACE_LEASE + LEASE).await;
     scene.queue_reaches(&*a, 1).await;
     guard.unlock().await.unwrap();
     assert!(
@@ -146,8 +148,10 @@ pub async fn a_release_while_the_waiter_subscribes_lets_it_in<R: Rig>(scene: Sce
 pub async fn a_waiter_is_nearly_silent<R: Rig>(scene: Scene<R>) {
     let [a, b] = scene.clients().await;
     let _guard = a.lock(&scene.name).await.unwrap();
+    let before = b.link.requests();
     let wait = async |_| b.lock(&scene.name).wait(secs(4)).await;
     assert!(join_all((0..10).map(wait)).await.iter().all(is_timeout));
     // A refresh and a check each second, and the leaving.
-    assert!(b.link.requests() <= 20, "{} requests", b.link.requests());
+    let requests = b.link.requests() - before;
+    assert!(requests <= 20, "{requests} requests");
 }

@@ -51,30 +51,32 @@ pub async fn a_job_runs_once_however_far_apart_its_replicas_start<R: Rig>(scene:
 pub async fn each_period_has_one_run_and_runs_never_overlap<R: Rig>(scene: Scene<R>) {
     let ([a, b], name) = (scene.clients().await, &scene.name);
     let period = millis(700);
-    let period_of = async |_: &Guard| {
-        let granted = a
-            .info(name)
-            .await
-            .unwrap()
-            .unwrap()
-            .holder()
-            .unwrap()
-            .held_since;
-        granted
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap()
-            .as_millis()
-            / period.as_millis()
+    let period_of = |time: SystemTime| {
+        let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap();
+        since_epoch.as_millis() / period.as_millis()
     };
-    let mut periods = Vec::new();
+    let granted = async |_: &Guard| {
+        let info = a.info(name).await.unwrap().unwrap();
+        info.holder().unwrap().held_since
+    };
+    // The nodes of a quorum grant at different moments of a call, which may span two periods.
+    let mut runs = Vec::new();
     eventually("three periods have had their run", async || {
         for replica in [&a, &b] {
-            periods.extend(replica.once_per(name, period, &period_of).await.unwrap());
+            let asked = Instant::now();
+            if let Some(at) = replica.once_per(name, period, &granted).await.unwrap() {
+                let call = asked.elapsed();
+                runs.push(period_of(at - call)..=period_of(at + call));
+            }
         }
-        periods.len() >= 3
+        runs.len() >= 3
     })
     .await;
-    assert!(periods.is_sorted_by(|a, b| a < b), "{periods:?}");
+    let mut used = 0;
+    for run in &runs {
+        used = *run.start().max(&(used + 1));
+        assert!(run.contains(&used), "two runs in one period: {runs:?}");
+    }
 
     let long_job = async |guard: &Guard| {
         stays_held(guard, 2 * period).await;

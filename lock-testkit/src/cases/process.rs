@@ -48,17 +48,10 @@ pub async fn a_process_that_exits_frees_its_lock_within_a_lease<R: RemoteRig>(sc
 }
 
 pub async fn the_end_of_main_frees_every_lock<R: RemoteRig>(scene: Scene<R>) {
-    let next = scene.client().await;
     for _ in 0..3 {
         let mut child = Child::start(&scene, Part::Return, Path::new(""));
         assert_eq!(child.hear().await, "holding");
         child.succeeds().await;
-        // A process does not wait for a quorum's slowest nodes, whose keys block nobody.
-        for key in scene.rig.traces(&scene.name) {
-            let name = key.strip_prefix("lock:").unwrap();
-            assert!(name.starts_with(&scene.name), "{key} is left");
-            let guard = next.try_lock(name).await.unwrap();
-            guard.expect("it should be free").unlock().await.unwrap();
-        }
+        assert_eq!(scene.rig.traces(&scene.name), [""; 0]);
     }
 }

@@ -174,8 +174,11 @@ pub async fn readers_of_one_client_come_and_go_one_by_one<R: Rig>(scene: Scene<R
 
 pub async fn force_unlock_breaks_one_reader_or_all<R: Rig>(scene: Scene<R>) {
     let ([a, b, c, operator], name) = (scene.clients().await, &scene.name);
-    let readers = try_join_all([&a, &b, &c].map(|client| client.read(name).into_future()));
-    let readers = readers.await.unwrap();
+    // On a quorum, readers that enter at the same moment may get the same fence.
+    let mut readers = Vec::new();
+    for client in [&a, &b, &c] {
+        readers.push(client.read(name).await.unwrap());
+    }
     let fence = readers[0].fence();
     let broken = operator
         .force_unlock_hold(name, fence)

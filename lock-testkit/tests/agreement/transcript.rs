@@ -48,7 +48,9 @@ impl Transcript {
                     )
                 }
                 Outcome::Failed(failure) => format!("Failed, {}", failure.error),
-                Outcome::Done | Outcome::Gone | Outcome::Unseated(_) => format!("{outcome:?}"),
+                Outcome::Done | Outcome::Gone | Outcome::Unseated(_) | Outcome::Contested(_) => {
+                    format!("{outcome:?}")
+                }
             };
             lines.push(format!("{}: {asked} -> {answer}", &**name));
         }

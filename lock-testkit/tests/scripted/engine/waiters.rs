@@ -99,3 +99,21 @@ async fn many_names_are_tried_together_unless_the_client_is_busy_with_the_first(
     let _behind_a_waiter = Call::start(locks.lock_all(["a", "e"]));
     let [] = server.gets();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_does_not_end_on_a_split_vote() {
+    for last in [GRANTED, busy()] {
+        let (server, locks) = connect().await;
+        let call = Call::start(locks.lock("a").wait(millis(5)));
+        for outcome in [
+            Outcome::Contested(millis(20)),
+            Outcome::Contested(millis(40)),
+        ] {
+            server.answer(&server.next().await.unwrap(), outcome).await;
+        }
+        let asked = server.next().await.unwrap();
+        assert!(is_acquisition(&asked), "{asked:?}");
+        server.answer(&asked, last.clone()).await;
+        assert_eq!(is_timeout(&call.result()), last == busy());
+    }
+}

@@ -20,6 +20,8 @@ async fn a_lock_is_held_if_a_majority_has_it_or_may_have_it() {
     for (last, verdict) in [(held(), held()), (free(), free()), (down(), held())] {
         let board = Board::new(3).await;
         assert_eq!(board.decides(1, Op::Inspect, [held(), free()]).await, None);
+        pass(secs(1)).await;
+        assert_eq!(board.answer(), None, "it guessed");
         board.votes(2, last).await;
         assert_eq!(board.answer(), Some(verdict));
     }
@@ -29,16 +31,17 @@ async fn a_lock_is_held_if_a_majority_has_it_or_may_have_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_count_of_waiters_is_the_median() {
+async fn as_many_wait_as_a_majority_knows_of() {
     let board = Board::new(5).await;
-    let counts = [7, 1, 3].map(|waiters| seen(true, waiters));
+    let counts = [seen(true, 7), seen(false, 1), seen(true, 3), seen(true, 4)];
     assert_eq!(
         board.decides(1, Op::Inspect, counts).await,
         Some(seen(true, 3))
     );
-    let board = Board::new(1).await;
+    let board = Board::new(3).await;
+    let counts = [seen(true, 1), seen(true, 0)];
     assert_eq!(
-        board.decides(1, Op::Inspect, [seen(true, 2)]).await,
-        Some(seen(true, 2))
+        board.decides(1, Op::Inspect, counts).await,
+        Some(seen(true, 0))
     );
 }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use lock_core::store::{
-    About, Approach, Ballot, Event, Fence, Name, Notice, Op, Origin, Outcome, Request, Role, Seats,
-    Snapshot, Source, Stake, Stance, Standing, Status, Store, Stored, Token,
+    About, Approach, Ballot, Event, Fence, Heir, Name, Notice, Op, Origin, Outcome, Request, Role,
+    Seats, Snapshot, Source, Stake, Stance, Standing, Status, Store, Stored, Token,
 };
 use lock_core::time::SimulatedTime;
 use lock_core::{Access, Config, Error, millis, secs};

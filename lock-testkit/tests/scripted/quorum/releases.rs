@@ -108,3 +108,32 @@ async fn a_hand_over_wakes_whoever_has_not_won_and_a_leaver_gives_it_back() {
     }
     assert_eq!(board.votes(0, DONE).await.token, token(2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_flush_waits_briefly_for_a_node_that_has_just_failed() {
+    let board = Board::new(3).await;
+    board.decides(1, queue(), [GRANTED; 3]).await;
+    board.decides(1, RELEASE, [DONE, DONE, down()]).await;
+    pass(millis(300)).await;
+    assert!(!board.store.is_flushed());
+    pass(millis(400)).await;
+    assert!(board.store.is_flushed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ticket_is_not_left_on_a_node_that_its_redeemer_may_reach_first() {
+    let (token, end) = (token(1).heir(), None);
+    for is_late in [false, true] {
+        let board = Board::new(3).await;
+        board.decides(1, queue(), [GRANTED; 2]).await;
+        let issue = Op::Release(Some(Heir { token, end }));
+        assert_eq!(board.decides(1, issue, [DONE; 2]).await, None);
+        let [asked, issued] = board.nodes[2].gets();
+        pass(millis(if is_late { 20 } else { 1 })).await;
+        board.nodes[2].answer(&asked, GRANTED).await;
+        board.nodes[2].answer(&issued, DONE).await;
+        assert_eq!(board.answer(), Some(DONE));
+        let released = board.nodes[2].next().await.map(|request| request.token);
+        assert_eq!(released, is_late.then_some(token));
+    }
+}

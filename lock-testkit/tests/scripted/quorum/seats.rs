@@ -48,3 +48,16 @@ async fn a_try_that_finds_no_seats_is_busy_and_gives_its_permits_back() {
     }
     panic!("it never gave up");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_try_goes_on_while_rivals_take_the_free_seats_that_it_picks() {
+    let board = Board::new(1).await;
+    board.ask(1, acquire(Approach::Try, PERMITS));
+    for round in 0..=12 {
+        let request = board.nodes[0].next().await.unwrap();
+        let rivals = taken(&seats(&request.op));
+        let vote = if round < 12 { rivals } else { GRANTED };
+        board.nodes[0].answer(&request, vote).await;
+    }
+    assert_eq!(board.answer(), Some(GRANTED));
+}

@@ -55,12 +55,34 @@ async fn the_vote_that_could_tip_it_is_waited_for_briefly() {
 
     let mixed = [Outcome::Done, Outcome::Gone];
     assert_eq!(board.decides(1, RELEASE, mixed).await, None);
+    pass(millis(400)).await;
     board.votes(2, Outcome::Gone).await;
     assert_eq!(board.answer(), Some(Outcome::Gone));
 
     assert_eq!(board.decides(2, queue(), [GRANTED, busy()]).await, None);
     pass(millis(20)).await;
-    assert!(matches!(board.answer(), Some(Outcome::Busy { .. })));
+    assert!(matches!(board.answer(), Some(Outcome::Contested(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_with_no_holder_in_sight_is_busy_only_after_some_rounds() {
+    for op in [try_once(), queue()] {
+        let board = Board::new(2).await;
+        board.ask(1, op.clone());
+        for round in 1.. {
+            for (node, serial) in board.nodes.iter().zip([1, 2]) {
+                let request = node.next().await.unwrap();
+                let stray = busy_with(Token { serial, ..RIVAL });
+                node.answer(&request, stray).await;
+            }
+            match board.answer() {
+                Some(Outcome::Busy { .. }) if round > 4 => break,
+                Some(Outcome::Contested(_)) if round < 20 => board.ask(1, op.clone()),
+                None if round < 20 => {}
+                answer => panic!("{answer:?} in round {round} of {op:?}"),
+            }
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -69,14 +91,14 @@ async fn in_a_tie_the_higher_token_makes_room_for_the_lower() {
     let redeem = Approach::Redeem(RIVAL);
     for (approach, rival, stands_aside, rounds) in [
         (Approach::Try, lower, true, 3..20),
-        (Approach::Try, RIVAL, false, 3..20),
+        (Approach::Try, RIVAL, false, 20..50),
         (redeem, lower, false, 2..3),
-        (redeem, RIVAL, false, 3..20),
+        (redeem, RIVAL, false, 20..50),
         (Approach::Queue, lower, false, 1..2),
     ] {
         let (board, mut stances) = (Board::new(2).await, Vec::new());
         board.ask(1, acquire(approach, Access::Exclusive));
-        while board.answer().is_none() && stances.len() < 20 {
+        while board.answer().is_none() && stances.len() < 50 {
             for (node, vote) in board.nodes.iter().zip([GRANTED, busy_with(rival)]) {
                 let request = node.next().await.unwrap();
                 stances.extend((vote == GRANTED).then(|| ballot(&request.op).stance));
