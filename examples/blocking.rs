@@ -2,14 +2,14 @@
 //!
 //! It runs on `memory://`, or on the URL given as the first argument.
 
-use distlock::{blocking, millis, secs};
+use distlock::{blocking, secs};
 
 fn main() -> distlock::Result<()> {
     let url = std::env::args().nth(1).unwrap_or("memory://".into());
-    let locks = blocking::connect(&url)?.lease(millis(600));
+    let locks = blocking::connect(&url)?.lease(secs(3));
 
     locks.with_lock("example:migration", |guard| {
-        std::thread::sleep(secs(1));
+        std::thread::sleep(secs(4));
         println!("still held: {}", guard.is_held());
         println!(
             "the thread re-enters: count {}",

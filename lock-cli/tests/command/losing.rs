@@ -3,7 +3,7 @@
 use lock_testkit::servers::Server;
 use rustix::process::Signal;
 
-use crate::support::{Lab, Process, state_of};
+use crate::support::{Lab, Process, SHORT_LEASE, state_of};
 
 /// Starts a command with a child, both of which survive TERM. The script `look` then prints nothing
 /// if and only if that child is dead.
@@ -37,7 +37,7 @@ fn a_holder_that_cannot_renew_is_gone_before_the_next_one_enters() {
         .call::<()>(&format!("ACL SETUSER {user} on >secret ~* &* +@all"));
     let mut run = stubborn(
         &lab,
-        &format!("--lease 5s --url redis://{user}:secret@{address}"),
+        &format!("--lease 10s --recovery-grace 9s --url redis://{user}:secret@{address}"),
     );
     lab.server.call::<()>(&format!("ACL DELUSER {user}"));
     assert_eq!(lab.run("distlock run $N -- sh look").succeeded(), "");
@@ -48,7 +48,7 @@ fn a_holder_that_cannot_renew_is_gone_before_the_next_one_enters() {
 #[test]
 fn the_command_of_a_frozen_distlock_is_gone_before_the_next_one_enters() {
     let lab = Lab::new();
-    let run = stubborn(&lab, "--lease 5s");
+    let run = stubborn(&lab, SHORT_LEASE);
     run.signal(Signal::STOP);
     assert_eq!(lab.run("distlock run $N -- sh look").succeeded(), "");
     run.signal(Signal::CONT);

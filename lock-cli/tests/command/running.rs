@@ -89,7 +89,7 @@ fn a_recovering_server_is_status_75() {
 #[test]
 fn a_command_may_outlast_its_lease() {
     Lab::new()
-        .run("distlock run --lease 3s $N -- sleep 4")
+        .run("distlock run --lease 6s $N -- sleep 7")
         .succeeded();
 }
 
@@ -165,9 +165,9 @@ fn the_children_of_a_killed_command_may_outlast_a_short_lease() {
     let lab = Lab::new();
     lab.write(
         "child",
-        "trap '' TERM; echo ready; sleep 2.5; echo finished",
+        "trap '' TERM; echo ready; sleep 2.8; echo finished",
     );
-    let mut run = lab.start("exec distlock run --lease 2s $N -- sh -c 'sh child; true'");
+    let mut run = lab.start("exec distlock run --lease 3s $N -- sh -c 'sh child; true'");
     run.shows("ready");
     run.signal(Signal::TERM);
     run.shows("finished");

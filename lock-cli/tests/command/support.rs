@@ -13,6 +13,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// Its guard ends a second before its key, so that a busy machine has time to deliver a KILL.
+pub const SHORT_LEASE: &str = "--lease 6s --recovery-grace 5s";
+
 /// A server, a folder and a lock name. Lines see them as `$DISTLOCK_URL`, `.` and `$N`.
 pub struct Lab {
     pub server: Arc<Server>,

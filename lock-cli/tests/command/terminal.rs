@@ -4,7 +4,7 @@
 
 use lock_testkit::servers::wait_until;
 
-use crate::support::{Lab, Process, state_of};
+use crate::support::{Lab, Process, SHORT_LEASE, state_of};
 
 const CTRL_C: &str = "\x03";
 const CTRL_Z: &str = "\x1a";
@@ -78,6 +78,11 @@ fn ctrl_z_and_fg_work_as_without_distlock() {
     for tail in ["", "| cat"] {
         let lab = Lab::new();
         let (mut shell, pid) = reading(&lab, "", tail);
+        // A stop is lost if it comes just as the command is given the terminal.
+        wait_until("the command has the terminal", || {
+            let state = lab.run(&format!("ps -o stat= -p {pid}")).stdout;
+            state.contains('+') && !state.contains('T')
+        });
         shell.types(CTRL_Z);
         shell.shows("Stopped");
         assert_eq!(lab.run(&state_of(pid)).succeeded(), "T");
@@ -101,7 +106,7 @@ fn a_background_command_that_reads_stops_until_fg() {
 #[test]
 fn a_command_that_is_suspended_past_its_lease_never_runs_again() {
     let lab = Lab::new();
-    let (mut shell, pid) = reading(&lab, "--lease 4s", "");
+    let (mut shell, pid) = reading(&lab, SHORT_LEASE, "");
     shell.types(CTRL_Z);
     shell.shows("Stopped");
     lab.write("look", &state_of(pid));

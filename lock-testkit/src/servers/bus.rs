@@ -7,7 +7,7 @@ use std::thread;
 
 use parking_lot::Mutex;
 
-use super::{Port, wait_until};
+use super::Port;
 
 /// Where the sender's node id is in a message on the bus.
 const SENDER: std::ops::Range<usize> = 40..80;
@@ -28,13 +28,7 @@ impl Bus {
     /// The proxy ends once both this and `isolated` are dropped, in the other order.
     pub fn open(isolated: &Arc<Isolated>) -> Self {
         let (own, announced) = (Port::reserve(), Port::reserve());
-        // A process that is just being started can keep the socket that tried the port open.
-        let mut listener = None;
-        wait_until("the reserved port is free", || {
-            listener = TcpListener::bind(("127.0.0.1", announced.number)).ok();
-            listener.is_some()
-        });
-        let listener = listener.expect("it was waited for");
+        let listener = TcpListener::bind(("127.0.0.1", announced.number)).expect("a free port");
         let (isolated, port) = (Arc::downgrade(isolated), own.number);
         thread::spawn(move || {
             for peer in listener

@@ -35,6 +35,18 @@ impl SentinelSet {
         Self { sentinels, servers }
     }
 
+    /// Makes the first attempt at an unplanned failover succeed. The second comes seconds later.
+    pub fn agree_on_a_leader(&self) {
+        // A replica is passed over if its last `INFO` is 5 s old.
+        for sentinel in &self.sentinels {
+            sentinel.call::<()>("SENTINEL DEBUG INFO-PERIOD 2000");
+        }
+        // These still vote, and never stand for election.
+        for sentinel in &self.sentinels[1..] {
+            sentinel.call::<()>("SENTINEL SET main quorum 4");
+        }
+    }
+
     /// The `redis-sentinel://` URL.
     pub fn url(&self) -> String {
         let addresses: Vec<_> = self

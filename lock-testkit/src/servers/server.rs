@@ -1,4 +1,4 @@
-use std::net::{TcpListener, UdpSocket};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::path::Path;
 
 use lock_core::secs;
@@ -25,6 +25,8 @@ impl Port {
         let claim = |number| {
             let _claim = UdpSocket::bind(("127.0.0.1", number)).ok()?;
             TcpListener::bind(("127.0.0.1", number)).ok()?;
+            // A process that is just being started can keep that listener open.
+            TcpStream::connect(("127.0.0.1", number)).err()?;
             Some(Self { number, _claim })
         };
         let mut numbers = std::iter::repeat_with(|| fastrand::u16(10_000..26_000)).take(1000);
@@ -170,7 +172,13 @@ impl Server {
 
     /// Its keys that contain `text`, which has no pattern characters.
     pub fn keys(&self, text: &str) -> Vec<Vec<u8>> {
-        self.call(&format!("KEYS *{text}*"))
+        // A Sentinel closes a server's connections when it changes its role.
+        let mut keys = None;
+        wait_until(&format!("{} lists its keys", self.address()), || {
+            keys = self.try_call(&format!("KEYS *{text}*")).ok();
+            keys.is_some()
+        });
+        keys.expect("it was waited for")
     }
 
     /// The same, as text.

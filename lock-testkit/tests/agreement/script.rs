@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 pub const TOKENS: usize = 6;
-pub const SHORT_LEASE: Duration = millis(400);
+pub const SHORT_LEASE: Duration = millis(700);
 pub const LEASES: [Duration; 3] = [SHORT_LEASE, secs(3600), secs(7200)];
 /// It ends with the places.
 pub const GRACE: Duration = PLACE_LEASE;

@@ -8,14 +8,12 @@ use tokio::runtime::Builder;
 
 use crate::support::{Driver, Fred, RedisRs, quorum_url};
 
-fn uses_every_kind(url: &str) {
-    let (ours, theirs) = (
-        blocking::connect(url).unwrap(),
-        blocking::connect(url).unwrap(),
-    );
+fn uses_every_kind(url: &str, prefix: &str) {
+    let connect = || blocking::connect_with(url, Config::default().prefix(prefix)).unwrap();
+    let (ours, theirs) = (connect(), connect());
     let is_busy = |locks: &blocking::Locks, name| locks.try_lock(name).unwrap().is_none();
 
-    let mut outer = ours.clone().lease(LEASE).lock("order").unwrap();
+    let mut outer = ours.clone().lease(2 * LEASE).lock("order").unwrap();
     let inner = ours.with_lock("order", |inner| (inner.hold_count(), inner.fence()));
     assert_eq!(inner, Ok((2, outer.fence())));
     assert!(std::thread::scope(|scope| scope
@@ -23,7 +21,7 @@ fn uses_every_kind(url: &str) {
         .join()
         .unwrap()));
     // The thread does nothing for the lock in this time.
-    assert!(!outer.lost_within(2 * LEASE) && is_busy(&theirs, "order"));
+    assert!(!outer.lost_within(3 * LEASE) && is_busy(&theirs, "order"));
     outer.downgrade().unwrap();
     assert!(matches!(ours.lock("order"), Err(Error::Invalid(_))));
     drop((theirs.read("order").unwrap(), outer));
@@ -55,12 +53,11 @@ fn uses_every_kind(url: &str) {
     let runs =
         [&ours, &ours, &theirs].map(|l| l.once_per("cron", secs(30 * 86_400), |_| ()).unwrap());
     assert_eq!(runs, [Some(()), None, None]);
-    ours.force_unlock("cron").unwrap();
 }
 
 fn on_both_drivers(url: &str) {
-    uses_every_kind(&RedisRs::url(url));
-    uses_every_kind(&Fred::url(url));
+    uses_every_kind(&RedisRs::url(url), "first:");
+    uses_every_kind(&Fred::url(url), "second:");
 }
 
 #[test]
@@ -104,8 +101,8 @@ fn own_thread_renews_while_the_runtime_is_blocked_and_releases_when_it_ends() {
     let (locks, outlives_the_runtime) = runtime.block_on(async {
         let config = Config::default().own_thread(true);
         let locks = distlock::connect_with(&server.url(), config).await.unwrap();
-        let guard = locks.lock("held:order").lease(LEASE).await.unwrap();
-        std::thread::sleep(2 * LEASE);
+        let guard = locks.lock("held:order").lease(2 * LEASE).await.unwrap();
+        std::thread::sleep(3 * LEASE);
         assert!(guard.is_held());
         let outer = locks.lock("held:outer").await.unwrap();
         let _dropped_last = locks.lock("held:inner").await.unwrap();

@@ -100,7 +100,14 @@ async fn fails_over<D: Driver>(crashes: bool, is_replicated: bool) {
     let (url, (primary, replica)) = (cluster.url(), owners(&cluster));
     let mut contest = Contest::before_failover::<D>(&url, primary, replica, is_replicated).await;
     if crashes {
+        // A replica that asks for votes before the voters know of the crash has to wait for 8 s.
+        replica.call::<()>("CONFIG SET cluster-replica-no-failover yes");
         primary.crash();
+        let knows = |node: &Server| node.call::<String>("CLUSTER NODES").contains(",fail ");
+        wait_until("all know of the crash", || {
+            cluster.nodes.iter().filter(|node| node.is_up()).all(knows)
+        });
+        replica.call::<()>("CONFIG SET cluster-replica-no-failover no");
         wait_until("the replica is elected", || {
             replica.info("role").as_deref() == Some("master")
         });

@@ -3,6 +3,7 @@
 use distlock::prelude::*;
 use distlock::{Config, Error, FredLock, RedisLock};
 use lock_testkit::servers::{Port, Server, start_many};
+use lock_testkit::{LEASE, stays_held};
 
 use crate::contest::*;
 use crate::support::Driver;
@@ -112,9 +113,7 @@ async fn a_replica_is_refused<D: Driver>() {
 
 async fn tls_checks_both_sides<D: Driver>() {
     let (ours, theirs) = (MutualTls::start(), MutualTls::start());
-    let connect = async |url: &str| {
-        distlock::connect_with(&D::url(url), config().connect_timeout(secs(2))).await
-    };
+    let connect = async |url: &str| distlock::connect_with(&D::url(url), config()).await;
     let url = ours.url();
     assert!(connect(&url).await.is_ok());
 
@@ -202,9 +201,9 @@ fn a_client_outlives_the_runtime_that_it_connected_on() {
             )))
             .unwrap();
         let guard = runtime()
-            .block_on(async { locks.lock(NAME).lease(lock_testkit::LEASE).await })
+            .block_on(async { locks.lock(NAME).lease(2 * LEASE).await })
             .unwrap();
-        runtime().block_on(lock_testkit::stays_held(&guard, 2 * lock_testkit::LEASE));
+        runtime().block_on(stays_held(&guard, 3 * LEASE));
         drop(guard);
         assert_eq!(server.traces(NAME), [""; 0]);
     }

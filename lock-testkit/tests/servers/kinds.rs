@@ -53,7 +53,18 @@ async fn every_kind_survives<D: Driver>(url: &str, fault: impl FnOnce()) {
         .unwrap();
     let guards = hold_every_kind(&a, &b).await;
     fault();
-    sees_grace(&rival, "other").await;
+    // On Cluster, each primary's grace starts when a client first gets there.
+    for name in [
+        "other",
+        "gpu",
+        "catalog",
+        "account:1",
+        "account:2",
+        "passed",
+        "cron",
+    ] {
+        sees_grace(&rival, name).await;
+    }
     join_all(
         guards
             .iter()

@@ -134,7 +134,14 @@ async fn a_grant_that_no_replica_confirms_is_undone<D: Driver>() {
     flush();
     let names: Vec<String> = (0..200).map(|index| format!("held-{index}")).collect();
     server.call::<()>("CONFIG RESETSTAT");
-    let guards = join_all(names.iter().map(async |name| a.lock(name).await.unwrap())).await;
+    a.link.hold_replies();
+    let all_sent = a.link.requests() + names.len();
+    let burst = join_all(names.iter().map(async |name| a.lock(name).await.unwrap()));
+    let queued = async {
+        eventually("all are queued", async || a.link.requests() >= all_sent).await;
+        a.link.heal();
+    };
+    let (guards, ()) = tokio::join!(burst, queued);
     assert_eq!(replica.keys("held-").len(), 200);
     let waits = server.info("cmdstat_wait").unwrap();
     assert!(

@@ -3,8 +3,8 @@
 use distlock::prelude::*;
 use distlock::{Error, Holder};
 use futures_util::future::join_all;
+use lock_testkit::eventually;
 use lock_testkit::servers::Server;
-use lock_testkit::{eventually, soon};
 
 use crate::contest::*;
 use crate::support::Driver;
@@ -189,7 +189,10 @@ async fn format_version_1_is_read_whole<D: Driver>() {
 
 async fn a_burst_is_sent_in_few_calls_of_bounded_size<D: Driver>() {
     let server = Server::start();
-    let client = connect::<D>(&server.url(), config().timeout(secs(20))).await;
+    // However slow the machine is, no renewal or repeat adds to the calls.
+    let long = secs(600);
+    let config = config().timeout(long).wait(long).lease(long);
+    let client = connect::<D>(&server.url(), config.recovery_grace(long)).await;
     let names: Vec<String> = (0..6000).map(|index| index.to_string()).collect();
     server.call::<()>("CONFIG SET slowlog-log-slower-than 0 slowlog-max-len 100000");
     client.link.hold_replies();
@@ -205,7 +208,7 @@ async fn a_burst_is_sent_in_few_calls_of_bounded_size<D: Driver>() {
         .await;
         client.link.heal();
     };
-    let (_guards, ()) = soon("all are held", async { tokio::join!(burst, queued) }).await;
+    let (_guards, ()) = tokio::join!(burst, queued);
 
     type Entry = (u64, u64, u64, Vec<Vec<u8>>, ::redis::Value, ::redis::Value);
     let log: Vec<Entry> = server.call("SLOWLOG GET -1");

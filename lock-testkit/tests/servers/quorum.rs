@@ -41,6 +41,13 @@ async fn founded<D: Driver>(size: usize) -> (Vec<Server>, String) {
     (servers, url)
 }
 
+async fn all_have_the_lock(servers: &[Server]) {
+    eventually("each node has the lock", async || {
+        servers.iter().all(|server| !server.keys(KEY).is_empty())
+    })
+    .await;
+}
+
 async fn all_are_clean(servers: &[Server]) {
     eventually("no key is left", async || {
         servers.iter().all(|server| server.traces(NAME).is_empty())
@@ -53,6 +60,7 @@ async fn a_frozen_minority_is_not_waited_for_and_is_cleaned_up<D: Driver>() {
     // If any call waited for a frozen node, the case would not end in time.
     let client = connect::<D>(&url, config().timeout(secs(600)).connect_timeout(secs(600))).await;
     let from_before = client.lock(NAME).await.unwrap();
+    all_have_the_lock(&servers).await;
     servers[..2].iter().for_each(Server::freeze);
     let work = async {
         from_before.extend(secs(60)).await.unwrap();
@@ -77,12 +85,9 @@ async fn a_frozen_minority_is_not_waited_for_and_is_cleaned_up<D: Driver>() {
     all_are_clean(&servers).await;
 
     // This time the client gives the node up, and owes it the release.
-    let client = connect::<D>(&url, config().timeout(secs(1))).await;
+    let client = connect::<D>(&url, config()).await;
     let guard = client.lock(NAME).await.unwrap();
-    eventually("the node has it", async || {
-        !servers[0].traces(NAME).is_empty()
-    })
-    .await;
+    all_have_the_lock(&servers).await;
     client.link.cut_from(servers[0].address());
     guard.unlock().await.unwrap();
     client.link.heal();
@@ -94,10 +99,7 @@ async fn a_client_starts_with_a_minority_down_and_takes_it_back<D: Driver>() {
     servers[..2].iter().for_each(Server::crash);
     let contest = Contest::start::<D>(&url).await;
     servers[..2].iter().for_each(Server::revive);
-    eventually("the holder has refilled them", async || {
-        servers.iter().all(|server| !server.keys(KEY).is_empty())
-    })
-    .await;
+    all_have_the_lock(&servers).await;
     servers[3..].iter().for_each(Server::freeze);
     lock_testkit::stays_held(&contest.guard, GRACE).await;
     servers[3..].iter().for_each(Server::thaw);
@@ -116,11 +118,8 @@ async fn without_a_majority_the_error_names_each_node<D: Driver>() {
     let _guard = holder.lock(NAME).await.unwrap();
     servers[..2].iter().for_each(Server::crash);
     servers[2].freeze();
-    let (url, impatient) = (D::url(&url), config().connect_timeout(secs(1)));
-    let (tried, connected) = tokio::join!(
-        client.try_lock(NAME),
-        distlock::connect_with(&url, impatient)
-    );
+    let url = D::url(&url);
+    let (tried, connected) = tokio::join!(client.try_lock(NAME), distlock::connect(&url));
     for error in [tried.unwrap_err(), connected.unwrap_err()] {
         let Error::Unreachable(why) = &error else {
             panic!("{error}")
@@ -170,6 +169,8 @@ async fn eight_clients_share_a_name_fairly<D: Driver>() {
     let clients =
         futures_util::future::join_all((0..8).map(|_| connect::<D>(&url, config()))).await;
     let (total, mut tasks) = (Arc::new(AtomicU32::new(0)), JoinSet::new());
+    let starter = connect::<D>(&url, config()).await;
+    let gate = starter.lock(NAME).await.unwrap();
     for client in clients {
         let total = total.clone();
         tasks.spawn(async move {
@@ -180,13 +181,16 @@ async fn eight_clients_share_a_name_fairly<D: Driver>() {
                 .run(async |_| total.fetch_add(1, SeqCst))
                 .await
                 .unwrap()
-                < 160
+                < 400
             {
                 entries += 1.0;
             }
             entries
         });
     }
+    let all_wait = async || starter.info(NAME).await.unwrap().unwrap().waiters == 8;
+    eventually("all wait", all_wait).await;
+    drop(gate);
     let entries: Vec<f64> = tasks.join_all().await;
     let jain =
         entries.iter().sum::<f64>().powi(2) / (8.0 * entries.iter().map(|n| n * n).sum::<f64>());

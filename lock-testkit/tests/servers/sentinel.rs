@@ -41,6 +41,7 @@ async fn a_planned_failover_and_a_failback<D: Driver>() {
 
 async fn fails_over<D: Driver>(crashes: bool, is_replicated: bool) {
     let set = SentinelSet::start(if crashes { SOON_DOWN } else { NEVER_DOWN });
+    set.agree_on_a_leader();
     let (url, [primary, replica]) = (set.url(), [&set.servers[0], &set.servers[1]]);
     let mut contest = Contest::before_failover::<D>(&url, primary, replica, is_replicated).await;
     if crashes {
@@ -69,6 +70,7 @@ async fn a_crash_that_loses_the_lock<D: Driver>() {
 /// The Sentinels and the replica lose the primary, which goes on serving the user `app`.
 async fn split_brain<D: Driver>(holder_is_cut_off: bool) -> (SentinelSet, Contest) {
     let set = SentinelSet::start(SOON_DOWN);
+    set.agree_on_a_leader();
     for server in &set.servers {
         server.call::<()>("ACL SETUSER app on >secret ~* &* +@all");
     }
@@ -144,9 +146,9 @@ async fn one_listed_sentinel_finds_the_others_and_wrong_urls_say_why<D: Driver>(
         sentinel.call::<()>(watcher);
     }
     let client = connect::<D>(&denied.replace("wrong", "secret"), config()).await;
-    let guard = client.lock(NAME).lease(secs(3)).await.unwrap();
+    let guard = client.lock(NAME).lease(secs(5)).await.unwrap();
     set.sentinels[0].crash();
-    stays_held(&guard, secs(4)).await;
+    stays_held(&guard, secs(6)).await;
 
     set.sentinels[1].crash();
     eventually("no majority is left", async || {

@@ -118,13 +118,13 @@ async fn waiting_takes_no_subscription_and_little_processor_time<D: Driver>() {
 
 async fn a_request_that_arrives_after_its_time_takes_nothing<D: Driver>() {
     let server = Server::start();
-    let client = connect::<D>(&server.url(), config().timeout(millis(500))).await;
+    let client = connect::<D>(&server.url(), config()).await;
     let writes = || server.info("cmdstat_set");
     client.link.hold_requests();
     assert!(client.try_lock(NAME).await.unwrap_err().is_unreachable());
     // With the client gone, nothing cleans up after the request.
     client.link.hold_replies();
-    tokio::time::sleep(millis(200)).await;
+    tokio::time::sleep(config().timeout).await;
     let before = writes();
     client.link.release_requests();
     eventually("the request has arrived", async || writes() != before).await;
