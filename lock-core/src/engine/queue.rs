@@ -104,6 +104,9 @@ impl Queue {
             waiter.set_timer(&self.name, desk);
             if last_try.is_some() {
                 self.waiters.start_last_try(id);
+                if next_vote.is_some() {
+                    self.ask_now(desk);
+                }
             }
         } else {
             let silence = asking_since.map(|_| Error::no_answer(desk.timeout));
@@ -346,6 +349,13 @@ impl Queue {
             // While tasks pass holds around, the next waiter is moments away.
             due = tenures.passing_ends();
         } else {
+            // A last try may have been spared for the answer that is now given up.
+            let mut leaving = self.places.iter().skip(wanted);
+            if leaving.any(|place| place.asking_since.is_some())
+                && self.waiters.first().is_some_and(|first| first.last_try)
+            {
+                self.ask_now(desk);
+            }
             self.leave_places(wanted, desk);
         }
         if wanted == 0 && self.places.is_empty() {

@@ -57,6 +57,7 @@ pub struct Contender {
     pub has_free_seats: bool,
     /// How long its caller will go on waiting for an answer.
     pub time_left: Duration,
+    pub round_took: Duration,
 }
 
 impl Contender {
@@ -64,7 +65,7 @@ impl Contender {
         let (pause, queues) = (backoff(claim.rounds), self.approach == Approach::Queue);
         let is_try = self.approach == Approach::Try;
         // Its answer must not come too late, or a busy lock would look like an outage.
-        let has_time = |pauses| pauses * pause < self.time_left;
+        let has_time = |pauses| pauses * pause + 2 * self.round_took < self.time_left;
         let may_go_on = |rounds| claim.rounds + rounds <= SPLIT_ROUNDS && has_time(6);
         let mut stands_aside = false;
         let step = match verdict {
@@ -89,6 +90,13 @@ impl Contender {
             Verdict::Decided(Outcome::Busy { .. }) if is_try && may_go_on(1) => Step::Repeat(pause),
             // A try that has nodes stays until it sees a winner, for the lower token may be leaving.
             Verdict::Split { rival } if is_try && may_go_on(2) && rival < self.token => {
+                stands_aside = true;
+                Step::Repeat(Duration::ZERO)
+            }
+            // Its rival is not leaving, and may be a holder that needs these nodes.
+            Verdict::Split { rival }
+                if is_try && claim.rounds >= SPLIT_ROUNDS && has_time(3) && self.token <= rival =>
+            {
                 stands_aside = true;
                 Step::Repeat(Duration::ZERO)
             }

@@ -8,6 +8,7 @@ use lock_core::{Access, Error};
 
 use super::claim::Claim;
 use super::contender::{Contender, PATIENCE, Step};
+use super::members::Members;
 use super::tally::{self, Verdict, Vote};
 use super::{Council, seats};
 
@@ -29,12 +30,17 @@ enum Stage {
 }
 
 impl Round {
-    /// Whether it has left its hold to a redeemer on a majority.
-    fn issues_ticket(&self, quorum: usize) -> bool {
+    /// Whether it has left the hold of `claim` to a redeemer on a majority.
+    fn issues_ticket(&self, claim: &Claim, members: &Members) -> bool {
         let (token, end) = (self.request.token.heir(), None);
-        let is_done = |vote: &&Vote| **vote == Vote::Cast(Outcome::Done);
+        // A node that is recovering confirms every release.
+        let has_ticket = |node: &usize| {
+            self.votes[*node] == Vote::Cast(Outcome::Done)
+                && claim.is_held_on(*node)
+                && !members.is_recovering(*node)
+        };
         matches!(self.request.op, Op::Release(Some(heir)) if heir == Heir { token, end })
-            && self.votes.iter().filter(is_done).count() >= quorum
+            && (0..self.votes.len()).filter(has_ticket).count() >= members.quorum()
     }
 }
 
@@ -164,8 +170,11 @@ impl Council {
         if verdict == Verdict::Open {
             return;
         }
-        let issues_ticket = round.issues_ticket(self.members.quorum());
-        let step = match (&round.request.op, self.claims.get_mut(&token)) {
+        let claim = self.claims.get_mut(&token);
+        let issues_ticket = claim
+            .as_ref()
+            .is_some_and(|claim| round.issues_ticket(claim, &self.members));
+        let step = match (&round.request.op, claim) {
             (
                 Op::Acquire {
                     approach, stake, ..
@@ -183,6 +192,7 @@ impl Council {
                     token,
                     approach: *approach,
                     time_left: round.request.sent + self.timeout - self.now,
+                    round_took: self.now - round.started,
                     stood_aside: round.stance == Stance::StandAside,
                     can_admit: verdict == Verdict::Unadmitted && self.members.can_admit(),
                     has_free_seats,

@@ -80,7 +80,7 @@ impl Votes<'_> {
     }
 }
 
-/// The value that comes up most, and how often.
+/// The value that comes up most, and how often. In a tie, the last.
 fn commonest<T: PartialEq>(values: impl Iterator<Item = T> + Clone) -> Option<(T, usize)> {
     let with_count = |value| {
         let count = values.clone().filter(|other| *other == value).count();
@@ -232,7 +232,10 @@ fn inspection(votes: &Votes<'_>) -> Verdict {
         ..Snapshot::default()
     };
     for (token, nodes) in sightings {
-        let fence = commonest(nodes.iter().map(|(stored, _)| stored.fence()));
+        // A node that heard of the hold late has a higher fence, so the lowest wins a tie.
+        let mut fences: Vec<_> = nodes.iter().map(|(stored, _)| stored.fence()).collect();
+        fences.sort_unstable_by_key(|fence| Reverse(*fence));
+        let fence = commonest(fences.iter().copied());
         let has_fence =
             |(stored, _): &&(&Stored, _)| fence.is_some_and(|(f, _)| stored.fence() == f);
         // A period is read off this. One of these nodes kept the last period to its end, so by the

@@ -117,3 +117,17 @@ async fn a_wait_does_not_end_on_a_split_vote() {
         assert_eq!(is_timeout(&call.result()), last == busy());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_last_try_whose_request_is_withdrawn_asks_again_at_once() {
+    let (server, locks) = connect().await;
+    let semaphore = locks.semaphore("a", 2);
+    let calls = [(); 2].map(|()| Call::start(semaphore.acquire(1).wait(millis(1))));
+    let [one, _] = server.gets();
+    pass(millis(5)).await;
+    server.answer(&one, busy()).await;
+    let requests: [_; 2] = server.gets();
+    let again = requests.iter().find(|request| is_acquisition(request));
+    server.answer(again.unwrap(), busy()).await;
+    assert!(calls.into_iter().all(|call| is_timeout(&call.result())));
+}

@@ -1,14 +1,18 @@
 use super::*;
 
 fn seen(is_held: bool, waiters: usize) -> Outcome {
-    let stored = Stored::Client {
+    seen_with(is_held.then_some(Fence(1)), waiters)
+}
+
+fn seen_with(fence: Option<Fence>, waiters: usize) -> Outcome {
+    let stored = |fence| Stored::Client {
         origin: Origin::here().clone(),
         stake: stake(Access::Exclusive),
-        fence: Fence(1),
+        fence,
         since: SystemTime::UNIX_EPOCH,
     };
     Outcome::Seen(Box::new(Snapshot {
-        holders: Vec::from_iter(is_held.then_some((RIVAL, stored))),
+        holders: Vec::from_iter(fence.map(|fence| (RIVAL, stored(fence)))),
         time_left: None,
         waiters,
     }))
@@ -44,4 +48,13 @@ async fn as_many_wait_as_a_majority_knows_of() {
         board.decides(1, Op::Inspect, counts).await,
         Some(seen(true, 0))
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_fences_that_tie_the_lowest_is_shown() {
+    let held = |fence| seen_with(Some(Fence(fence)), 0);
+    for [first, second] in [[4, 7], [7, 4]] {
+        let (board, votes) = (Board::new(3).await, [held(first), held(second), down()]);
+        assert_eq!(board.decides(1, Op::Inspect, votes).await, Some(held(4)));
+    }
 }

@@ -91,7 +91,7 @@ async fn in_a_tie_the_higher_token_makes_room_for_the_lower() {
     let redeem = Approach::Redeem(RIVAL);
     for (approach, rival, stands_aside, rounds) in [
         (Approach::Try, lower, true, 3..20),
-        (Approach::Try, RIVAL, false, 20..50),
+        (Approach::Try, RIVAL, false, 9..50),
         (redeem, lower, false, 2..3),
         (redeem, RIVAL, false, 20..50),
         (Approach::Queue, lower, false, 1..2),
@@ -101,13 +101,18 @@ async fn in_a_tie_the_higher_token_makes_room_for_the_lower() {
         while board.answer().is_none() && stances.len() < 50 {
             for (node, vote) in board.nodes.iter().zip([GRANTED, busy_with(rival)]) {
                 let request = node.next().await.unwrap();
-                stances.extend((vote == GRANTED).then(|| ballot(&request.op).stance));
+                let stance = ballot(&request.op).stance;
+                stances.extend((vote == GRANTED).then_some(stance));
+                let vote = match (vote, stance) {
+                    (Outcome::Granted(_), Stance::StandAside) => busy_with(token(1)),
+                    (vote, _) => vote,
+                };
                 node.answer(&request, vote).await;
             }
         }
         let case = format!("{approach:?} against {rival:?}: {stances:?}");
         assert_eq!(
-            stances.contains(&Stance::StandAside),
+            stances.iter().take(8).any(|s| *s == Stance::StandAside),
             stands_aside,
             "{case}"
         );
@@ -188,4 +193,17 @@ async fn a_server_that_turns_out_to_be_listed_twice_has_one_vote() {
         let why = error(board.answer()).to_string();
         assert!(why.contains("the same server"), "{why}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_rounds_end_a_split_try_in_time_to_say_busy() {
+    let board = Board::new(2).await;
+    let asked = board.nodes[0].now();
+    board.ask(1, try_once());
+    while board.events.lock().is_empty() {
+        pass(millis(420)).await;
+        board.vote([GRANTED, busy()]).await;
+    }
+    assert!(matches!(board.answer(), Some(Outcome::Busy { .. })));
+    assert!(board.nodes[0].now() - asked < Config::default().timeout);
 }
