@@ -191,7 +191,7 @@ async fn a_burst_is_sent_in_few_calls_of_bounded_size<D: Driver>() {
     let server = Server::start();
     // However slow the machine is, no renewal or repeat adds to the calls.
     let long = secs(600);
-    let config = config().timeout(long).wait(long).lease(long);
+    let config = config().timeout(secs(30)).wait(long).lease(long);
     let client = connect::<D>(&server.url(), config.recovery_grace(long)).await;
     let names: Vec<String> = (0..6000).map(|index| index.to_string()).collect();
     server.call::<()>("CONFIG SET slowlog-log-slower-than 0 slowlog-max-len 100000");
@@ -221,4 +221,5 @@ async fn a_burst_is_sent_in_few_calls_of_bounded_size<D: Driver>() {
         keys.len() < 60 && (1000..3999).contains(&most_arguments),
         "{keys:?}"
     );
+    client.close().await.unwrap();
 }
