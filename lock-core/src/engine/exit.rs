@@ -25,10 +25,18 @@ pub struct Claim {
 /// What the release of a claim leaves behind.
 pub enum Legacy {
     Nothing,
-    /// The lock stays taken until both have come, on the client's clock and on the server's.
-    Until(Box<(Moment, Option<PeriodEnd>)>),
+    Until(Box<Reservation>),
     /// The lock waits for the redeemer of the ticket with this token.
     Ticket(Token),
+}
+
+/// The lock stays taken until both of these have come.
+#[derive(Clone, Copy, Default)]
+pub struct Reservation {
+    /// On the client's clock.
+    pub until: Moment,
+    /// On the server's.
+    pub period_end: Option<PeriodEnd>,
 }
 
 impl Claim {
@@ -70,10 +78,10 @@ impl Claim {
 
     pub fn heir(&self, now: Moment) -> Option<Heir> {
         let (token, end) = match self.legacy {
-            Legacy::Until(ref ends) if ends.0 > now || ends.1.is_some() => {
-                let (moment, time) = **ends;
-                let (at, leeway) = time.unwrap_or((SystemTime::UNIX_EPOCH, Duration::ZERO));
-                let after = moment - now;
+            Legacy::Until(ref kept) if kept.until > now || kept.period_end.is_some() => {
+                let long_past = (SystemTime::UNIX_EPOCH, Duration::ZERO);
+                let (after, (at, leeway)) =
+                    (kept.until - now, kept.period_end.unwrap_or(long_past));
                 (self.token, Some(End { after, at, leeway }))
             }
             Legacy::Ticket(token) => (token, None),

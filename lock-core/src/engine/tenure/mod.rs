@@ -11,7 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use self::renewal::Extension;
 use super::caller::{Caller, Task};
 use super::desk::Desk;
-use super::exit::{Claim, Legacy};
+use super::exit::{Claim, Legacy, Reservation};
 use super::timers::{Alarm, Timer};
 use super::waiter::{Admittance, Entry, Waiter};
 use crate::hold::{Hold, weight};
@@ -251,12 +251,14 @@ impl Tenure {
     /// Applies `bounds` from the moment `start`.
     pub fn bound(&mut self, bounds: Bounds, start: Moment) {
         self.stop_passing();
-        let (moment, time) = match &self.claim.legacy {
-            Legacy::Until(ends) => **ends,
-            Legacy::Nothing | Legacy::Ticket(_) => (Moment::START, None),
+        let earlier = match &self.claim.legacy {
+            Legacy::Until(kept) => **kept,
+            Legacy::Nothing | Legacy::Ticket(_) => Reservation::default(),
         };
-        let ends = (moment.max(start + bounds.at_least), time.max(bounds.until));
-        self.claim.legacy = Legacy::Until(Box::new(ends));
+        self.claim.legacy = Legacy::Until(Box::new(Reservation {
+            until: earlier.until.max(start + bounds.at_least),
+            period_end: earlier.period_end.max(bounds.until),
+        }));
         // Re-entry never shortens a hold.
         if let Some(at_most) = bounds
             .at_most
