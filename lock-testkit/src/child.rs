@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use futures_util::future::join_all;
-use lock_core::{Config, DistributedLock, DistributedLockExt, secs};
+use lock_core::{Config, DistributedLock, DistributedLockExt, Error, secs};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{ChildStdout, Command};
@@ -30,6 +30,8 @@ pub enum Part {
     Exit,
     /// Returns from `main` with guards in all kinds of places.
     Return,
+    /// At its cue redeems the ticket in a file, says its fence or `lost`, and waits for another cue.
+    Redeem,
 }
 
 pub struct Child {
@@ -116,6 +118,18 @@ pub fn play_if_asked<R: RemoteRig>() -> bool {
                     std::process::exit(0);
                 }
                 println!("{SAYS}{} {}", guard.is_held(), guard.unlock().await.is_ok());
+            }
+            "Redeem" => {
+                println!("{SAYS}ready");
+                wait_for_cue();
+                let ticket = std::fs::read_to_string(&file).unwrap().parse().unwrap();
+                let redeemed = locks.redeem(&ticket).await;
+                match &redeemed {
+                    Ok(guard) => println!("{SAYS}{}", guard.fence()),
+                    Err(Error::Lost { .. }) => println!("{SAYS}lost"),
+                    Err(error) => panic!("{error}"),
+                }
+                wait_for_cue();
             }
             _ => {
                 let take = async |place| locks.lock(&format!("{name}:{place}")).await.unwrap();

@@ -21,6 +21,7 @@ macro_rules! conformance {
             a_frozen_process_finds_its_lock_lost,
             a_process_that_exits_frees_its_lock_within_a_lease,
             the_end_of_main_frees_every_lock,
+            one_of_two_processes_redeems_a_ticket,
         ] processes run_remote Heavy [
             eight_processes_lose_no_update,
         ]);

@@ -23,8 +23,7 @@ impl SentinelSet {
              sentinel failover-timeout main 3000",
             servers[0].port()
         );
-        let sentinel =
-            |_| Server::launch(TempDir::new().expect("a folder"), &config, &["--sentinel"]);
+        let sentinel = |_| Server::start_sentinel_in(TempDir::new().expect("a folder"), &config);
         let sentinels = start_many(3, sentinel);
         wait_until("the Sentinels know each other and the replica", || {
             let knows_all = |status: String| status.contains("slaves=1,sentinels=3");

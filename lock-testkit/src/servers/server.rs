@@ -60,7 +60,12 @@ impl Server {
         Self::launch(folder, &config, &[])
     }
 
-    pub(super) fn launch(folder: TempDir, config: &str, flags: &[&str]) -> Self {
+    /// The same, as a Sentinel.
+    pub fn start_sentinel_in(folder: TempDir, config: &str) -> Self {
+        Self::launch(folder, config, &["--sentinel"])
+    }
+
+    fn launch(folder: TempDir, config: &str, flags: &[&str]) -> Self {
         let (port, file) = (Port::reserve(), folder.path().join("server.conf"));
         let common = format!(
             "bind 127.0.0.1\nport {}\ndir {{dir}}\nlogfile {{dir}}/log",

@@ -22,6 +22,8 @@ fn uses_every_kind(url: &str, prefix: &str) {
         .unwrap()));
     // The thread does nothing for the lock in this time.
     assert!(!outer.lost_within(3 * LEASE) && is_busy(&theirs, "order"));
+    outer.extend(secs(20)).unwrap();
+    assert!(outer.remaining() > secs(10));
     outer.downgrade().unwrap();
     assert!(matches!(ours.lock("order"), Err(Error::Invalid(_))));
     drop((theirs.read("order").unwrap(), outer));

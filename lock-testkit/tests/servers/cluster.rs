@@ -22,6 +22,8 @@ on_each_driver![
     a_crash_that_loses_the_lock,
     a_holder_that_reaches_only_the_deposed_primary_is_told_first,
     a_holder_survives_a_flush_and_an_empty_restart,
+    a_holder_survives_a_restart_from_a_stale_snapshot,
+    grants_can_wait_for_the_replica,
     slots_migrate_under_holders_and_waiters,
     a_frozen_primary_stops_only_its_own_locks,
     the_documented_acl_user_and_a_tagged_prefix_work,
@@ -169,6 +171,25 @@ async fn a_holder_survives_a_flush_and_an_empty_restart<D: Driver>() {
     contest.join(connect::<D>(&url, config()).await);
     contest.is_recovered().await;
     contest.holder_keeps_it().await;
+}
+
+async fn a_holder_survives_a_restart_from_a_stale_snapshot<D: Driver>() {
+    let cluster = Cluster::start(false, NEVER_DOWN);
+    let (url, (primary, _)) = (cluster.url(), owners(&cluster));
+    let earlier = connect::<D>(&url, config()).await;
+    let _in_the_snapshot = earlier.lock(NAME).lease(secs(600)).await.unwrap();
+    primary.call::<()>("SAVE");
+    earlier.close().await.unwrap();
+    let mut contest = Contest::start::<D>(&url).await;
+    primary.restart();
+    contest.join(connect::<D>(&url, config()).await);
+    contest.is_recovered().await;
+    contest.holder_keeps_it().await;
+}
+
+async fn grants_can_wait_for_the_replica<D: Driver>() {
+    let cluster = Cluster::start(true, NEVER_DOWN);
+    grants_wait_for::<D>(&cluster.url(), owners(&cluster).1).await;
 }
 
 async fn slots_migrate_under_holders_and_waiters<D: Driver>() {

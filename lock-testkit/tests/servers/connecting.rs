@@ -2,12 +2,12 @@
 
 use distlock::prelude::*;
 use distlock::{Config, Error, FredLock, RedisLock};
-use lock_testkit::servers::{Port, Server, start_many};
+use lock_testkit::servers::{Port, Server, start_many, wait_until};
 use lock_testkit::{LEASE, stays_held};
 
 use crate::contest::*;
 use crate::support::Driver;
-use crate::support::tls::MutualTls;
+use crate::support::tls::{MutualTls, tls_config};
 
 on_each_driver![
     what_people_type_works,
@@ -15,6 +15,8 @@ on_each_driver![
     a_server_that_is_down_is_unreachable,
     a_replica_is_refused,
     tls_checks_both_sides,
+    tls_reaches_a_cluster,
+    tls_reaches_a_sentinel_and_its_primary,
 ];
 
 async fn what_people_type_works<D: Driver>() {
@@ -142,6 +144,46 @@ async fn tls_checks_both_sides<D: Driver>() {
         matches!(&error, Error::Invalid(why) if why.contains("tls_ca")),
         "{error}"
     );
+}
+
+async fn tls_reaches_a_cluster<D: Driver>() {
+    let bus = Port::reserve();
+    let node = MutualTls::start_with(&format!(
+        "cluster-enabled yes\ncluster-port {}\ntls-cluster yes",
+        bus.number
+    ));
+    node.server.call::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+    let state = || node.server.call::<String>("CLUSTER INFO");
+    wait_until("it is up", || state().contains("cluster_state:ok"));
+    locks_on::<D>(&node.url().replace("://", "-cluster://"), &node.server).await;
+}
+
+async fn tls_reaches_a_sentinel_and_its_primary<D: Driver>() {
+    let (primary, port, folder) = (
+        MutualTls::start(),
+        Port::reserve(),
+        tempfile::tempdir().unwrap(),
+    );
+    for file in ["ca.pem", "server.pem", "server.key"] {
+        std::fs::copy(primary.server.folder().join(file), folder.path().join(file)).unwrap();
+    }
+    let monitor = format!("sentinel monitor main 127.0.0.1 {} 1", primary.port.number);
+    let config = format!("{}\ntls-replication yes\n{monitor}", tls_config(&port));
+    let _sentinel = Server::start_sentinel_in(folder, &config);
+    let url = primary.url();
+    let (_, certificates) = url.split_once('?').unwrap();
+    let url = format!(
+        "rediss-sentinel://127.0.0.1:{}/main?{certificates}",
+        port.number
+    );
+    locks_on::<D>(&url, &primary.server).await;
+}
+
+async fn locks_on<D: Driver>(url: &str, server: &Server) {
+    let locks = distlock::connect(&D::url(url)).await.unwrap();
+    let guard = locks.lock(NAME).await.unwrap();
+    assert_eq!(server.traces(NAME), [KEY]);
+    guard.unlock().await.unwrap();
 }
 
 #[test]

@@ -139,6 +139,22 @@ impl Contest {
     }
 }
 
+/// With `confirm_replicas`, a grant counts only if `replica` has it.
+pub async fn grants_wait_for<D: Driver>(url: &str, replica: &Server) {
+    let client = connect::<D>(url, config().confirm_replicas(1).timeout(secs(6))).await;
+    let guard = client.lock(NAME).await.unwrap();
+    assert_eq!(replica.keys(KEY).len(), 1);
+    guard.unlock().await.unwrap();
+    replica.freeze();
+    let result = client.lock(NAME).await;
+    replica.thaw();
+    assert!(
+        matches!(result, Err(Error::Unconfirmed { .. })),
+        "{result:?}"
+    );
+    client.close().await.unwrap();
+}
+
 /// Stops `replica` from receiving anything.
 pub fn stop_replication(primary: &Server, replica: &Server) {
     replica.catch_up_with(primary);

@@ -37,6 +37,9 @@ async fn hold_every_kind(a: &Client, b: &Client) -> Vec<Guard> {
         a.lock_all(["account:1", "account:2"]),
         a.election("leader").campaign("a"),
         b.redeem(&ticket),
+        a.lock("bounded")
+            .hold_at_least(secs(600))
+            .hold_at_most(secs(900)),
     ];
     let mut guards = vec![downgraded];
     for request in others {
@@ -62,6 +65,7 @@ async fn every_kind_survives<D: Driver>(url: &str, fault: impl FnOnce()) {
         "account:2",
         "passed",
         "cron",
+        "bounded",
     ] {
         sees_grace(&rival, name).await;
     }
@@ -101,6 +105,7 @@ async fn every_kind_survives<D: Driver>(url: &str, fault: impl FnOnce()) {
     let all = soon("the permits are free", rival.semaphore("gpu", 3).acquire(3)).await;
     assert!(all.unwrap().fence() > highest);
     assert_eq!(rival.once_per("cron", MONTH, async |_| ()).await, Ok(None));
+    assert!(rival.try_lock("bounded").await.unwrap().is_none());
 }
 
 async fn every_kind_survives_an_empty_restart<D: Driver>() {

@@ -16,6 +16,8 @@ on_each_driver![
     a_holder_that_reaches_only_the_deposed_primary_is_told_first,
     a_holder_that_reaches_both_primaries_follows_the_sentinels,
     a_former_primary_that_was_never_a_replica_starts_a_grace,
+    a_holder_survives_a_flush_and_an_empty_restart,
+    grants_can_wait_for_the_replica,
     one_listed_sentinel_finds_the_others_and_wrong_urls_say_why,
 ];
 
@@ -118,6 +120,22 @@ async fn a_former_primary_that_was_never_a_replica_starts_a_grace<D: Driver>() {
     }
     contest.is_recovered().await;
     assert!(contest.guard.is_held());
+}
+
+async fn a_holder_survives_a_flush_and_an_empty_restart<D: Driver>() {
+    let set = SentinelSet::start(NEVER_DOWN);
+    let mut contest = Contest::start::<D>(&set.url()).await;
+    set.servers[0].call::<()>("FLUSHALL");
+    contest.is_recovered().await;
+    set.servers[0].restart();
+    contest.join(connect::<D>(&set.url(), config()).await);
+    contest.is_recovered().await;
+    contest.holder_keeps_it().await;
+}
+
+async fn grants_can_wait_for_the_replica<D: Driver>() {
+    let set = SentinelSet::start(NEVER_DOWN);
+    grants_wait_for::<D>(&set.url(), &set.servers[1]).await;
 }
 
 async fn one_listed_sentinel_finds_the_others_and_wrong_urls_say_why<D: Driver>() {

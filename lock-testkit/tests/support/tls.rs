@@ -1,6 +1,15 @@
 use lock_testkit::servers::{Port, Server};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
+/// The lines that make a server speak TLS on `port`, with the certificates in its folder.
+pub fn tls_config(port: &Port) -> String {
+    format!(
+        "tls-port {}\ntls-ca-cert-file {{dir}}/ca.pem\n\
+         tls-cert-file {{dir}}/server.pem\ntls-key-file {{dir}}/server.key",
+        port.number
+    )
+}
+
 /// A server with a private authority, which demands a client certificate.
 pub struct MutualTls {
     pub server: Server,
@@ -9,6 +18,11 @@ pub struct MutualTls {
 
 impl MutualTls {
     pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// With more lines in its configuration file.
+    pub fn start_with(more: &str) -> Self {
         let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve());
         let write = |name: &str, pem| std::fs::write(folder.path().join(name), pem).unwrap();
         let mut params = CertificateParams::default();
@@ -27,12 +41,7 @@ impl MutualTls {
             );
             write(&format!("{side}.key"), key.serialize_pem());
         }
-        let config = format!(
-            "tls-port {}\ntls-ca-cert-file {{dir}}/ca.pem\n\
-             tls-cert-file {{dir}}/server.pem\ntls-key-file {{dir}}/server.key",
-            port.number
-        );
-        let server = Server::start_in(folder, &config);
+        let server = Server::start_in(folder, &format!("{}\n{more}", tls_config(&port)));
         Self { server, port }
     }
 
