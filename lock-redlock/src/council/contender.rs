@@ -14,8 +14,10 @@ pub const PATIENCE: Duration = millis(10);
 /// The same where no later round can mend a guess. The slow nodes tell a release from a loss, and
 /// the rivals of a redemption may see it there, and leave.
 const LONG_PATIENCE: Duration = millis(500);
-/// How many rounds may show no holder before the lock is called busy. There may be one all the same,
-/// with a majority that includes nodes which do not answer.
+/// The longest pause between the rounds of one request.
+const SHORT_PAUSE: Duration = millis(50);
+/// How many rounds a split vote usually takes at most. If it lasts, the rival may be a holder, with
+/// a majority that includes nodes which do not answer.
 const SPLIT_ROUNDS: u32 = 8;
 /// A redemption cannot stand aside, so it leaves this soon to make room for a lower token.
 const REDEEMERS_ROUNDS: u32 = 2;
@@ -55,47 +57,50 @@ pub struct Contender {
     pub can_admit: bool,
     /// No node has called the seats taken that it is about to ask for.
     pub has_free_seats: bool,
-    /// How long its caller will go on waiting for an answer.
+    /// How long it may go on. Its answer must not come too late, or a busy lock would look like an
+    /// outage.
     pub time_left: Duration,
     pub round_took: Duration,
 }
 
 impl Contender {
     pub fn next_step(&self, verdict: Verdict, claim: &mut Claim) -> Step {
-        let (pause, queues) = (backoff(claim.rounds), self.approach == Approach::Queue);
-        let is_try = self.approach == Approach::Try;
-        // Its answer must not come too late, or a busy lock would look like an outage.
-        let has_time = |pauses| pauses * pause + 2 * self.round_took < self.time_left;
-        let may_go_on = |rounds| claim.rounds + rounds <= SPLIT_ROUNDS && has_time(6);
+        let (ask_in, queues) = (backoff(claim.rounds), self.approach == Approach::Queue);
+        let (pause, is_try) = (ask_in.min(SHORT_PAUSE), self.approach == Approach::Try);
+        let has_time = pause + self.round_took < self.time_left;
         let mut stands_aside = false;
         let step = match verdict {
-            Verdict::Leaning if queues || is_try => return Step::Wait(PATIENCE.max(pause)),
-            Verdict::Leaning => return Step::Wait(LONG_PATIENCE.min(self.time_left / 2)),
+            Verdict::Leaning if queues || is_try => return Step::Wait(PATIENCE.max(ask_in)),
+            Verdict::Leaning => return Step::Wait(LONG_PATIENCE.min(self.time_left)),
             Verdict::Held { holder, ask_in } if holder != self.token => {
                 // A ticket that another has redeemed is not given back.
                 (claim.rounds, claim.heir, stands_aside) = (0, None, true);
                 Step::Answer(Outcome::Busy { ask_in, holder })
             }
             // Whoever it stood aside for has no majority.
-            Verdict::Held { .. } | Verdict::Decided(Outcome::Busy { .. }) if self.stood_aside => {
-                Step::Repeat(if queues { Duration::ZERO } else { 2 * pause })
+            Verdict::Held { .. } | Verdict::Decided(Outcome::Busy { .. })
+                if queues && self.stood_aside =>
+            {
+                Step::Repeat(Duration::ZERO)
             }
             // A waiter asks again soon, and in asking gives way to the waiter with the best rank.
             Verdict::Split { .. } | Verdict::Decided(Outcome::Busy { .. })
-                if queues && may_go_on(1) =>
+                if queues && claim.rounds < SPLIT_ROUNDS =>
             {
-                Step::Answer(Outcome::Contested(pause))
+                Step::Answer(Outcome::Contested(ask_in))
             }
-            // The nodes may be taken up by no more than holds whose releases are on their way.
-            Verdict::Decided(Outcome::Busy { .. }) if is_try && may_go_on(1) => Step::Repeat(pause),
-            // A try that has nodes stays until it sees a winner, for the lower token may be leaving.
-            Verdict::Split { rival } if is_try && may_go_on(2) && rival < self.token => {
+            // A try that has no nodes only looks on, until it sees a holder or a free majority. What
+            // fills the nodes may be no more than holds whose releases are on their way.
+            Verdict::Decided(Outcome::Busy { .. }) if is_try && has_time => {
                 stands_aside = true;
-                Step::Repeat(Duration::ZERO)
+                Step::Repeat(pause)
             }
-            // Its rival is not leaving, and may be a holder that needs these nodes.
+            Verdict::Held { .. } if self.stood_aside => Step::Repeat(Duration::ZERO),
+            // It frees its nodes for a lower token, and for a rival that is not leaving.
             Verdict::Split { rival }
-                if is_try && claim.rounds >= SPLIT_ROUNDS && has_time(3) && self.token <= rival =>
+                if is_try
+                    && has_time
+                    && (rival < self.token || claim.rounds.is_multiple_of(SPLIT_ROUNDS)) =>
             {
                 stands_aside = true;
                 Step::Repeat(Duration::ZERO)
@@ -103,31 +108,28 @@ impl Contender {
             // The lowest token stays, since the others leave however late they get to it.
             Verdict::Split { rival }
                 if !queues
-                    && has_time(3)
+                    && has_time
                     && (self.token <= rival || claim.rounds < REDEEMERS_ROUNDS) =>
             {
-                Step::Repeat(pause.min(5 * PATIENCE))
+                Step::Repeat(pause)
             }
-            Verdict::Split { rival } => Step::Answer(Outcome::Busy {
-                ask_in: pause,
-                holder: rival,
-            }),
+            Verdict::Split { rival: holder } => Step::Answer(Outcome::Busy { ask_in, holder }),
             Verdict::Unseated
-                if claim.rounds < SEATING_ROUNDS || (self.has_free_seats && has_time(3)) =>
+                if has_time && (self.has_free_seats || claim.rounds < SEATING_ROUNDS) =>
             {
                 Step::Repeat(if claim.rounds < 3 {
                     Duration::ZERO
                 } else {
-                    pause / 4
+                    ask_in / 4
                 })
             }
             // Each node has room, yet the holders that they know of add up to too many.
             Verdict::Unseated => Step::Answer(Outcome::Busy {
-                ask_in: pause,
+                ask_in,
                 holder: self.token,
             }),
             // This very round has set the admission going.
-            Verdict::Unadmitted if self.can_admit => Step::Repeat(pause.min(5 * PATIENCE)),
+            Verdict::Unadmitted if self.can_admit => Step::Repeat(pause),
             verdict => Step::after(verdict),
         };
         claim.stands_aside = stands_aside;

@@ -191,7 +191,7 @@ impl Council {
                 let contender = Contender {
                     token,
                     approach: *approach,
-                    time_left: round.request.sent + self.timeout - self.now,
+                    time_left: round.request.sent + (self.timeout - self.timeout / 4) - self.now,
                     round_took: self.now - round.started,
                     stood_aside: round.stance == Stance::StandAside,
                     can_admit: verdict == Verdict::Unadmitted && self.members.can_admit(),

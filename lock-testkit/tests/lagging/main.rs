@@ -24,7 +24,8 @@ impl Rig for Nodes {
     const KEEPS_ORDER: bool = false;
 
     fn start() -> Self {
-        let count = if fastrand::bool() { 3 } else { 5 };
+        // Two nodes are like three of five: a winner needs them all.
+        let count = fastrand::usize(2..=5);
         Self((0..count).map(|_| seeded::server()).collect())
     }
 

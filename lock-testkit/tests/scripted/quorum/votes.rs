@@ -77,8 +77,8 @@ async fn a_lock_with_no_holder_in_sight_is_busy_only_after_some_rounds() {
             }
             match board.answer() {
                 Some(Outcome::Busy { .. }) if round > 4 => break,
-                Some(Outcome::Contested(_)) if round < 20 => board.ask(1, op.clone()),
-                None if round < 20 => {}
+                Some(Outcome::Contested(_)) if round < 50 => board.ask(1, op.clone()),
+                None if round < 50 => {}
                 answer => panic!("{answer:?} in round {round} of {op:?}"),
             }
         }
@@ -90,8 +90,8 @@ async fn in_a_tie_the_higher_token_makes_room_for_the_lower() {
     let lower = Token { client: 1, ..RIVAL };
     let redeem = Approach::Redeem(RIVAL);
     for (approach, rival, stands_aside, rounds) in [
-        (Approach::Try, lower, true, 3..20),
-        (Approach::Try, RIVAL, false, 9..50),
+        (Approach::Try, lower, true, 20..50),
+        (Approach::Try, RIVAL, false, 20..50),
         (redeem, lower, false, 2..3),
         (redeem, RIVAL, false, 20..50),
         (Approach::Queue, lower, false, 1..2),
@@ -117,6 +117,9 @@ async fn in_a_tie_the_higher_token_makes_room_for_the_lower() {
             "{case}"
         );
         assert!(rounds.contains(&stances.len()), "{case}");
+        // With no free majority in sight, a try that has stood aside takes nothing again.
+        let mut later = stances.iter().skip_while(|s| **s != Stance::StandAside);
+        assert!(later.all(|s| *s == Stance::StandAside), "{case}");
     }
 }
 
