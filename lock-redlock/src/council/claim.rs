@@ -69,10 +69,13 @@ impl Claim {
         trace.unanswered > 0 || trace.stored_until > Moment::START
     }
 
-    /// The nodes that may have yet to learn of the hold.
+    /// Whether `node` may have yet to learn of the hold, or of its downgrade.
+    pub fn lags_on(&self, node: usize) -> bool {
+        self.traces[node].unanswered > 0
+    }
+
     pub fn laggards(&self) -> impl Iterator<Item = usize> {
-        let lags = |node: &usize| self.traces[*node].unanswered > 0 && !self.is_held_on(*node);
-        (0..self.traces.len()).filter(lags)
+        (0..self.traces.len()).filter(|node| self.lags_on(*node))
     }
 
     pub fn sent(&mut self, node: usize, op: &Op) {

@@ -36,7 +36,7 @@ impl Round {
         // A node that is recovering confirms every release.
         let has_ticket = |node: &usize| {
             self.votes[*node] == Vote::Cast(Outcome::Done)
-                && claim.is_held_on(*node)
+                && !claim.lags_on(*node)
                 && !members.is_recovering(*node)
         };
         matches!(self.request.op, Op::Release(Some(heir)) if heir == Heir { token, end })
