@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use lock_core::Error;
 use lock_core::store::{Op, Outcome, Snapshot, Stored, Token};
+use lock_core::{Access, Error};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Vote {
@@ -210,7 +210,7 @@ fn inspection(votes: &Votes<'_>) -> Verdict {
     if agreed < votes.quorum && votes.pending > 0 {
         return Verdict::Open;
     }
-    let mut sightings = BTreeMap::<Token, Vec<(&Stored, &Snapshot)>>::new();
+    let mut sightings = BTreeMap::<Token, Vec<Sighting<'_>>>::new();
     for snapshot in seen.clone() {
         for (token, stored) in &snapshot.holders {
             sightings
@@ -222,7 +222,7 @@ fn inspection(votes: &Votes<'_>) -> Verdict {
     let unheard = votes.all.len() - views.len();
     sightings.retain(|_, nodes| nodes.len() + unheard >= votes.quorum);
     let likeliest = sightings.iter().max_by_key(|(_, nodes)| nodes.len());
-    let likeliest = likeliest.and_then(|(token, nodes)| Some((*token, nodes.first()?.0.access())));
+    let likeliest = likeliest.and_then(|(token, nodes)| Some((*token, truest(nodes)?.0.access())));
 
     // As many wait as a majority knows of.
     let mut waiters: Vec<usize> = seen.map(|snapshot| snapshot.waiters).collect();
@@ -232,25 +232,31 @@ fn inspection(votes: &Votes<'_>) -> Verdict {
         ..Snapshot::default()
     };
     for (token, nodes) in sightings {
-        // A node that heard of the hold late has a higher fence, so the lowest wins a tie.
-        let mut fences: Vec<_> = nodes.iter().map(|(stored, _)| stored.fence()).collect();
-        fences.sort_unstable_by_key(|fence| Reverse(*fence));
-        let fence = commonest(fences.iter().copied());
-        let has_fence =
-            |(stored, _): &&(&Stored, _)| fence.is_some_and(|(f, _)| stored.fence() == f);
-        // A period is read off this. One of these nodes kept the last period to its end, so by the
-        // latest of their clocks that period is over.
-        let since = |(stored, _): &&(&Stored, _)| match stored {
-            Stored::Client { since, .. } => Some(*since),
-            Stored::Foreign(_) => None,
-        };
-        if let Some((stored, snapshot)) = nodes.iter().filter(has_fence).max_by_key(since)
+        if let Some((stored, snapshot)) = truest(&nodes)
             && likeliest
                 .is_some_and(|(first, access)| first == token || !access.excludes(stored.access()))
         {
-            result.holders.push((token, (*stored).clone()));
+            result.holders.push((token, stored.clone()));
             result.time_left = result.time_left.max(snapshot.time_left);
         }
     }
     Verdict::Decided(Outcome::Seen(Box::new(result)))
+}
+
+/// A hold as one node has it, and all that the node has.
+type Sighting<'a> = (&'a Stored, &'a Snapshot);
+
+/// The sighting of one hold that is to be believed.
+fn truest<'a>(nodes: &[Sighting<'a>]) -> Option<Sighting<'a>> {
+    // A node that heard of the hold late has a higher fence, so the lowest wins a tie.
+    let mut fences: Vec<_> = nodes.iter().map(|(stored, _)| stored.fence()).collect();
+    fences.sort_unstable_by_key(|fence| Reverse(*fence));
+    let (fence, _) = commonest(fences.iter().copied())?;
+    let with_fence = nodes.iter().filter(|(stored, _)| stored.fence() == fence);
+    with_fence.copied().max_by_key(|(stored, _)| match stored {
+        // A downgrade is never undone. A period is read off `since`: one of these nodes kept the
+        // last period to its end, so by the latest of their clocks that period is over.
+        Stored::Client { stake, since, .. } => Some((stake.access == Access::Shared, *since)),
+        Stored::Foreign(_) => None,
+    })
 }

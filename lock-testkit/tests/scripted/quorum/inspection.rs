@@ -1,18 +1,21 @@
 use super::*;
 
+fn stored(fence: Fence, access: Access) -> Stored {
+    Stored::Client {
+        origin: Origin::here().clone(),
+        stake: stake(access),
+        fence,
+        since: SystemTime::UNIX_EPOCH,
+    }
+}
+
 fn seen(is_held: bool, waiters: usize) -> Outcome {
     seen_with(is_held.then_some(Fence(1)), waiters)
 }
 
 fn seen_with(fence: Option<Fence>, waiters: usize) -> Outcome {
-    let stored = |fence| Stored::Client {
-        origin: Origin::here().clone(),
-        stake: stake(Access::Exclusive),
-        fence,
-        since: SystemTime::UNIX_EPOCH,
-    };
     Outcome::Seen(Box::new(Snapshot {
-        holders: Vec::from_iter(fence.map(|fence| (RIVAL, stored(fence)))),
+        holders: Vec::from_iter(fence.map(|fence| (RIVAL, stored(fence, Access::Exclusive)))),
         time_left: None,
         waiters,
     }))
@@ -56,5 +59,26 @@ async fn of_fences_that_tie_the_lowest_is_shown() {
     for [first, second] in [[4, 7], [7, 4]] {
         let (board, votes) = (Board::new(3).await, [held(first), held(second), down()]);
         assert_eq!(board.decides(1, Op::Inspect, votes).await, Some(held(4)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_lags_behind_a_downgrade_hides_no_reader() {
+    let view = |holds: &[(u64, Access)]| {
+        let hold = |&(serial, access)| (token(serial), stored(Fence(serial), access));
+        Outcome::Seen(Box::new(Snapshot {
+            holders: holds.iter().map(hold).collect(),
+            ..Snapshot::default()
+        }))
+    };
+    let readers = view(&[(1, Access::Shared), (2, Access::Shared)]);
+    for laggard in 0..3 {
+        let mut votes = [(); 3].map(|()| readers.clone());
+        votes[laggard] = view(&[(1, Access::Exclusive)]);
+        let board = Board::new(3).await;
+        assert_eq!(
+            board.decides(9, Op::Inspect, votes).await,
+            Some(readers.clone())
+        );
     }
 }
