@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fastrand::Rng;
 use lock_core::millis;
 use lock_core::store::{Approach, Outcome, Token};
 use lock_core::time::backoff;
@@ -19,6 +20,8 @@ const SHORT_PAUSE: Duration = millis(50);
 /// How many rounds a split vote usually takes at most. If it lasts, the rival may be a holder, with
 /// a majority that includes nodes which do not answer.
 const SPLIT_ROUNDS: u32 = 8;
+/// For how long a call that does not queue stays in one.
+const SPLIT_TIME: Duration = millis(1400);
 /// A redemption cannot stand aside, so it leaves this soon to make room for a lower token.
 const REDEEMERS_ROUNDS: u32 = 2;
 /// How many rounds it waits for seats that the nodes call taken.
@@ -60,18 +63,22 @@ pub struct Contender {
     /// How long it may go on. Its answer must not come too late, or a busy lock would look like an
     /// outage.
     pub time_left: Duration,
+    pub time_taken: Duration,
     pub round_took: Duration,
 }
 
 impl Contender {
-    pub fn next_step(&self, verdict: Verdict, claim: &mut Claim) -> Step {
+    pub fn next_step(&self, verdict: Verdict, claim: &mut Claim, random: &mut Rng) -> Step {
         let (ask_in, queues) = (backoff(claim.rounds), self.approach == Approach::Queue);
         let (pause, is_try) = (ask_in.min(SHORT_PAUSE), self.approach == Approach::Try);
-        let has_time = pause + self.round_took < self.time_left;
+        let has_time = |rounds: u32| pause + rounds * self.round_took < self.time_left;
+        let may_stay = |rounds| has_time(rounds) && self.time_taken < SPLIT_TIME;
         let mut stands_aside = false;
         let step = match verdict {
-            Verdict::Leaning if queues || is_try => return Step::Wait(PATIENCE.max(ask_in)),
-            Verdict::Leaning => return Step::Wait(LONG_PATIENCE.min(self.time_left)),
+            Verdict::Leaning if queues || (is_try && claim.rounds < SPLIT_ROUNDS) => {
+                return Step::Wait(PATIENCE.max(ask_in));
+            }
+            Verdict::Leaning => return Step::Wait(LONG_PATIENCE.min(self.time_left / 2)),
             Verdict::Held { holder, ask_in } if holder != self.token => {
                 // A ticket that another has redeemed is not given back.
                 (claim.rounds, claim.heir, stands_aside) = (0, None, true);
@@ -85,21 +92,26 @@ impl Contender {
             }
             // A waiter asks again soon, and in asking gives way to the waiter with the best rank.
             Verdict::Split { .. } | Verdict::Decided(Outcome::Busy { .. })
-                if queues && claim.rounds < SPLIT_ROUNDS =>
+                if queues && claim.rounds < SPLIT_ROUNDS && 6 * ask_in < self.time_left =>
             {
                 Step::Answer(Outcome::Contested(ask_in))
             }
             // A try that has no nodes only looks on, until it sees a holder or a free majority. What
             // fills the nodes may be no more than holds whose releases are on their way.
-            Verdict::Decided(Outcome::Busy { .. }) if is_try && has_time => {
+            Verdict::Decided(Outcome::Busy { .. }) if is_try && may_stay(2) => {
                 stands_aside = true;
                 Step::Repeat(pause)
             }
-            Verdict::Held { .. } if self.stood_aside => Step::Repeat(Duration::ZERO),
+            // Rivals that stood aside together must not come back together.
+            Verdict::Held { .. } if self.stood_aside && has_time(1) => {
+                let spare = (self.time_left - self.round_took) / 2;
+                let longest = spare.min(2 * pause.max(self.round_took));
+                Step::Repeat(longest.mul_f32(random.f32()))
+            }
             // It frees its nodes for a lower token, and for a rival that is not leaving.
             Verdict::Split { rival }
                 if is_try
-                    && has_time
+                    && may_stay(2)
                     && (rival < self.token || claim.rounds.is_multiple_of(SPLIT_ROUNDS)) =>
             {
                 stands_aside = true;
@@ -108,14 +120,14 @@ impl Contender {
             // The lowest token stays, since the others leave however late they get to it.
             Verdict::Split { rival }
                 if !queues
-                    && has_time
+                    && may_stay(1)
                     && (self.token <= rival || claim.rounds < REDEEMERS_ROUNDS) =>
             {
                 Step::Repeat(pause)
             }
             Verdict::Split { rival: holder } => Step::Answer(Outcome::Busy { ask_in, holder }),
             Verdict::Unseated
-                if has_time && (self.has_free_seats || claim.rounds < SEATING_ROUNDS) =>
+                if has_time(1) && (self.has_free_seats || claim.rounds < SEATING_ROUNDS) =>
             {
                 Step::Repeat(if claim.rounds < 3 {
                     Duration::ZERO

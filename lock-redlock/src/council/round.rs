@@ -29,6 +29,11 @@ enum Stage {
     Adjourned,
 }
 
+/// A vote ends a little before its caller gives up, so that the answer is the council's.
+fn time_allowed(timeout: Duration) -> Duration {
+    timeout - timeout / 10
+}
+
 impl Round {
     /// Whether it has left the hold of `claim` to a redeemer on a majority.
     fn issues_ticket(&self, claim: &Claim, members: &Members) -> bool {
@@ -45,9 +50,8 @@ impl Round {
 }
 
 impl Council {
-    /// A round ends a little before its caller gives up, so that the error can name the nodes.
     pub(super) fn deadline(&self, round: &Round) -> Moment {
-        round.started + (self.timeout - self.timeout / 10)
+        round.started + time_allowed(self.timeout)
     }
 
     pub(super) fn start_round(&mut self, request: Request, may_give_way: bool) {
@@ -191,13 +195,14 @@ impl Council {
                 let contender = Contender {
                     token,
                     approach: *approach,
-                    time_left: round.request.sent + (self.timeout - self.timeout / 4) - self.now,
+                    time_left: round.request.sent + time_allowed(self.timeout) - self.now,
+                    time_taken: self.now - round.request.sent,
                     round_took: self.now - round.started,
                     stood_aside: round.stance == Stance::StandAside,
                     can_admit: verdict == Verdict::Unadmitted && self.members.can_admit(),
                     has_free_seats,
                 };
-                contender.next_step(verdict, claim)
+                contender.next_step(verdict, claim, &mut self.random)
             }
             (_, Some(claim)) if issues_ticket && !closed && claim.laggards().next().is_some() => {
                 Step::Wait(PATIENCE)

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use super::*;
 
 #[tokio::test(start_paused = true)]
@@ -209,4 +211,26 @@ async fn slow_rounds_end_a_split_try_in_time_to_say_busy() {
     }
     assert!(matches!(board.answer(), Some(Outcome::Busy { .. })));
     assert!(board.nodes[0].now() - asked < Config::default().timeout);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_try_that_stood_aside_comes_back_after_a_random_pause() {
+    let (board, mut pauses) = (Board::new(3).await, BTreeSet::new());
+    let stray = busy_with(Token { client: 1, ..RIVAL });
+    for serial in 1..10 {
+        board.ask(serial, try_once());
+        pass(millis(20)).await;
+        board.vote([stray.clone(), GRANTED, busy()]).await;
+        pass(millis(20)).await;
+        let free = busy_with(token(serial));
+        board.vote([stray.clone(), free.clone(), free]).await;
+        let looked = board.nodes[0].now();
+        for node in &board.nodes {
+            let request = node.next().await.unwrap();
+            pauses.insert(request.sent - looked);
+            node.answer(&request, GRANTED).await;
+        }
+        assert_eq!(board.answer(), Some(GRANTED));
+    }
+    assert!(pauses.len() > 4, "{pauses:?}");
 }
