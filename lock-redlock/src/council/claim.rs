@@ -30,7 +30,7 @@ struct Trace {
     asked: u32,
     /// Releases that are on their way.
     releasing: u32,
-    /// The last release was sent while something that it should undo was on its way.
+    /// One of those, or else the last, was sent while something that it should undo was on its way.
     may_overtake: bool,
     /// Whether the node's last word was that the token has the lock.
     is_held: bool,
@@ -81,8 +81,9 @@ impl Claim {
     pub fn sent(&mut self, node: usize, op: &Op) {
         let trace = &mut self.traces[node];
         if let Op::Release(_) = op {
+            let earlier_may = trace.releasing > 0 && trace.may_overtake;
+            trace.may_overtake = trace.unanswered > 0 || earlier_may;
             trace.releasing += 1;
-            trace.may_overtake = trace.unanswered > 0;
         } else {
             trace.unanswered += 1;
             trace.asked = trace.asked.saturating_add(1);

@@ -142,3 +142,23 @@ async fn a_ticket_is_not_left_on_a_node_that_its_redeemer_may_reach_first() {
         assert_eq!(released, is_late.then_some(token));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_release_that_overtook_the_grant_does_not_answer_for_a_later_one() {
+    let board = Board::new(3).await;
+    board.decides(1, queue(), [GRANTED; 2]).await;
+    board.decides(1, RELEASE, [DONE; 2]).await;
+    let [asked, early] = board.nodes[2].gets();
+    board.nodes[2].answer(&asked, GRANTED).await;
+    board
+        .decides(1, RELEASE, [Outcome::Gone, Outcome::Gone])
+        .await;
+    let [lost] = board.nodes[2].gets();
+    board.nodes[2].answer(&early, Outcome::Gone).await;
+    board.nodes[2].answer(&lost, down()).await;
+    board.is_well(2).await;
+    assert!(matches!(
+        board.nodes[2].next().await.unwrap().op,
+        Op::Release(_)
+    ));
+}
