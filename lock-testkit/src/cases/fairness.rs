@@ -81,11 +81,10 @@ pub async fn dead_waiters_delay_the_queue_by_one_place_in_all<R: Rig>(scene: Sce
         doomed.iter().all(|c| c.link.connections() == 0)
     })
     .await;
-    // The server has to notice as well.
-    tokio::time::sleep(millis(300)).await;
+    // The server has to notice as well. Their places are still there after this.
+    stays_held(&guard, PLACE_LEASE / 2).await;
     drop(guard);
-    let entry = tokio::time::timeout(2 * PLACE_LEASE + secs(1), waiter).await;
-    assert!(entry.expect("the dead held it up").unwrap().is_ok());
+    assert!(soon("the dead are passed", waiter).await.unwrap().is_ok());
 }
 
 pub async fn a_waiter_that_cannot_leave_delays_the_queue_by_one_place<R: Rig>(scene: Scene<R>) {

@@ -4,7 +4,7 @@ mod support;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use distlock::{Config, DistributedLock, Quorum, Result};
+use distlock::{Config, DistributedLock, Quorum, Result, secs};
 use lock_core::memory::MemoryServer;
 use lock_core::store::Source;
 use lock_testkit::servers::{Cluster, SentinelSet, Server, start_many};
@@ -140,8 +140,10 @@ impl<const N: usize, const STOPPED: usize> Servers for Nodes<N, STOPPED> {
     fn start() -> Self {
         let servers = start_many(N, |_| Server::start());
         let runtime = tokio::runtime::Runtime::new().unwrap();
+        // A new set is founded only if every node answers in time.
+        let (url, patient) = (quorum_url(&servers), Config::default().timeout(secs(10)));
         runtime
-            .block_on(distlock::connect(&quorum_url(&servers)))
+            .block_on(distlock::connect_with(&url, patient))
             .unwrap();
         servers[..STOPPED].iter().for_each(Server::crash);
         Self(servers)

@@ -29,7 +29,8 @@ on_each_driver![
 async fn founded<D: Driver>(size: usize) -> (Vec<Server>, String) {
     let servers = start_many(size, |_| Server::start());
     let url = quorum_url(&servers);
-    let founder = connect::<D>(&url, config()).await;
+    // A new set is founded only if every node answers in time.
+    let founder = connect::<D>(&url, config().timeout(secs(10))).await;
     founder
         .try_lock("first")
         .await
