@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use lock_core::{DistributedLockExt, Error, millis};
 use tokio::sync::oneshot;
 
-use super::{is_busy, is_lost, wait_in_task};
+use super::{becomes_free, is_busy, is_lost, ticket_for, wait_in_task};
 use crate::{Rig, Scene, eventually, soon};
 
 /// Drops `future` after `steps`, and returns whether it had ended. Being woken is a step and being
@@ -41,12 +41,7 @@ pub async fn cancelling_at_any_await_leaves_the_lock_free<R: Rig>(scene: Scene<R
                     .await
             });
         let ended = cancel_after(steps, everything).await;
-        soon("the lock is free", b.lock(name))
-            .await
-            .unwrap()
-            .unlock()
-            .await
-            .unwrap();
+        becomes_free(&*b, name).await;
         if ended {
             assert!(steps > 2, "no await point was tried");
             break;
@@ -69,12 +64,7 @@ pub async fn a_grant_that_comes_after_the_cancellation_is_released<R: Rig>(scene
     .await;
     drop(call);
     a.link.heal();
-    soon("the lock is free", b.lock(name))
-        .await
-        .unwrap()
-        .unlock()
-        .await
-        .unwrap();
+    becomes_free(&*b, name).await;
     scene.is_left_clean().await;
 }
 
@@ -193,13 +183,7 @@ pub async fn a_cancelled_redemption_leaves_the_ticket_or_frees_the_lock<R: Rig>(
     let [a, b] = scene.clients().await;
     for steps in 0.. {
         let names = [1, 2].map(|n| scene.named(format!("{steps}:{n}")));
-        let ticket = a
-            .lock_all(&names)
-            .await
-            .unwrap()
-            .into_ticket()
-            .await
-            .unwrap();
+        let ticket = ticket_for(&*a, &names).await;
         let ended = cancel_after(steps, b.redeem(&ticket).into_future()).await;
         eventually("the locks can be had", async || {
             b.redeem(&ticket).await.is_ok() || b.lock_all(&names).if_free().await.unwrap().is_some()

@@ -8,7 +8,7 @@ use lock_core::{DistributedLockExt, millis, secs};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::{is_timeout, wait_in_task};
+use super::{is_timeout, time_left, wait_in_task};
 use crate::{LEASE, Rig, Scene, eventually, soon, stays_held};
 
 pub async fn clients_enter_in_arrival_order<R: Rig>(scene: Scene<R>) {
@@ -122,15 +122,7 @@ pub async fn a_waiter_that_misses_its_notice_still_enters<R: Rig>(scene: Scene<R
         .unwrap()
         .unwrap();
     assert!(guard.remaining() > secs(19));
-    assert!(
-        a.info(&scene.name)
-            .await
-            .unwrap()
-            .unwrap()
-            .time_left
-            .unwrap()
-            > secs(19)
-    );
+    assert!(time_left(&*a, &scene.name).await > secs(19));
 }
 
 pub async fn a_release_while_the_waiter_subscribes_lets_it_in<R: Rig>(scene: Scene<R>) {

@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 use lock_core::{Config, DistributedLockExt, Error, millis, secs};
 use tokio::time::sleep;
 
-use super::{is_busy, is_lost, wait_in_task};
+use super::{becomes_free, is_busy, is_lost, wait_in_task};
 use crate::{LEASE, Link, Rig, Scene, eventually, soon, stays_held};
 
 pub async fn a_cut_off_holder_is_told_before_anyone_enters<R: Rig>(scene: Scene<R>) {
@@ -141,12 +141,7 @@ pub async fn an_acquisition_in_doubt_is_cleaned_up<R: Rig>(scene: Scene<R>) {
             a.info(name).await.is_ok()
         })
         .await;
-        soon("the lock is free", b.lock(name))
-            .await
-            .unwrap()
-            .unlock()
-            .await
-            .unwrap();
+        becomes_free(&*b, name).await;
         scene.is_left_clean().await;
     }
 }

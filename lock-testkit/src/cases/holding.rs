@@ -3,7 +3,7 @@
 use lock_core::{Config, DistributedLockExt, millis, secs};
 use tokio::time::Instant;
 
-use super::{is_busy, is_lost, is_timeout};
+use super::{is_busy, is_lost, is_timeout, time_left};
 use crate::{LEASE, Rig, Scene, soon, stays_held};
 
 pub async fn a_held_lock_is_busy_until_it_is_released<R: Rig>(scene: Scene<R>) {
@@ -43,15 +43,7 @@ pub async fn a_lease_is_renewed_while_held<R: Rig>(scene: Scene<R>) {
     let contender = async { b.lock(&scene.name).wait(3 * LEASE).await };
     let ((), contender) = tokio::join!(stays_held(&guard, 3 * LEASE), contender);
     assert!(is_timeout(&contender), "{contender:?}");
-    assert!(
-        b.info(&scene.name)
-            .await
-            .unwrap()
-            .unwrap()
-            .time_left
-            .unwrap()
-            <= LEASE
-    );
+    assert!(time_left(&*b, &scene.name).await <= LEASE);
     guard.unlock().await.unwrap();
 }
 
@@ -94,13 +86,7 @@ pub async fn extend_lengthens_and_never_shortens<R: Rig>(scene: Scene<R>) {
     guard.extend(millis(10)).await.unwrap();
     assert!(guard.remaining() > secs(10));
     stays_held(&guard, LEASE + millis(200)).await;
-    let time_left = b
-        .info(&scene.name)
-        .await
-        .unwrap()
-        .unwrap()
-        .time_left
-        .unwrap();
+    let time_left = time_left(&*b, &scene.name).await;
     assert!(
         time_left > secs(10) && time_left < secs(20),
         "{time_left:?}"
@@ -119,13 +105,7 @@ pub async fn a_fixed_lease_beyond_the_grace_is_rechecked_and_not_extended<R: Rig
         .unwrap();
     assert!(guard.remaining() <= secs(2));
     stays_held(&guard, secs(3)).await;
-    let time_left = a
-        .info(&scene.name)
-        .await
-        .unwrap()
-        .unwrap()
-        .time_left
-        .unwrap();
+    let time_left = time_left(&*a, &scene.name).await;
     assert!(time_left < secs(3), "{time_left:?}");
     soon("the lease ends", guard.lost()).await;
 }

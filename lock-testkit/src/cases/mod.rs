@@ -23,10 +23,14 @@ pub mod readers;
 pub mod reentry;
 pub mod tickets;
 
-use lock_core::{Access, DistributedLock, DistributedLockExt, Error, Guard, Options, Result};
+use std::time::Duration;
+
+use lock_core::{
+    Access, DistributedLock, DistributedLockExt, Error, Guard, Options, Result, Ticket,
+};
 use tokio::task::JoinHandle;
 
-use crate::{Client, Rig, Scene};
+use crate::{Client, Rig, Scene, soon};
 
 /// Has `client` wait for `name` in a task of its own.
 fn wait_in_task(client: &Client, name: &str) -> JoinHandle<Result<Guard>> {
@@ -61,6 +65,23 @@ async fn was_free(tried: Result<Option<Guard>>) -> bool {
     };
     guard.unlock().await.unwrap();
     true
+}
+
+/// Takes the lock as soon as it can be had, and releases it.
+async fn becomes_free(locks: &dyn DistributedLock, name: &str) {
+    let guard = soon("the lock is free", locks.lock(name)).await.unwrap();
+    guard.unlock().await.unwrap();
+}
+
+/// What is left of the lease of a held lock, on the server.
+async fn time_left(locks: &dyn DistributedLock, name: &str) -> Duration {
+    let info = locks.info(name).await.unwrap().unwrap();
+    info.time_left.unwrap()
+}
+
+async fn ticket_for(locks: &dyn DistributedLock, names: &[String]) -> Ticket {
+    let guard = locks.lock_all(names).await.unwrap();
+    guard.into_ticket().await.unwrap()
 }
 
 fn is_lost<T>(result: &Result<T>) -> bool {

@@ -3,7 +3,7 @@
 use futures_util::future::{join_all, try_join_all};
 use lock_core::{DistributedLockExt, Error, Ticket, secs};
 
-use super::{can_read, is_busy, is_lost, queue_is_ahead_of, wait_in_task};
+use super::{can_read, is_busy, is_lost, queue_is_ahead_of, ticket_for, wait_in_task};
 use crate::{LEASE, Rig, Scene, soon, stays_held};
 
 pub async fn a_ticket_passes_the_lock_by_the_queue<R: Rig>(scene: Scene<R>) {
@@ -29,13 +29,7 @@ pub async fn of_rival_redeemers_exactly_one_wins<R: Rig>(scene: Scene<R>) {
     let [a, rivals @ ..] = scene.clients::<4>().await;
     for round in 0..5 {
         let names = [1, 2].map(|n| scene.named(format!("{round}:{n}")));
-        let ticket = a
-            .lock_all(&names)
-            .await
-            .unwrap()
-            .into_ticket()
-            .await
-            .unwrap();
+        let ticket = ticket_for(&*a, &names).await;
         let results = join_all(
             rivals
                 .iter()
