@@ -5,7 +5,7 @@
 //! [`Source`](lock_core::store::Source) that the engine runs on.
 
 mod connection;
-mod directory;
+mod discovery;
 mod keys;
 mod lane;
 mod primaries;

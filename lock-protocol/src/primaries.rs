@@ -5,24 +5,24 @@ use lock_core::time::Clock;
 use lock_core::{Config, Result};
 
 use crate::connection::Address;
-use crate::directory::Directory;
+use crate::discovery::Discovery;
 use crate::topology::{Deployment, Topology};
 
 /// The servers of `deployment` that keep locks, as a majority of its Sentinels or of its Cluster
 /// names them. A single server is not contacted.
 pub async fn primaries(deployment: &Deployment, config: Config) -> Result<Vec<Address>> {
     let context = Context::new(config, Clock::real())?;
-    let directory = match (Directory::of(deployment, &context), deployment) {
-        (Some(directory), _) => directory,
+    let discovery = match (Discovery::of(deployment, &context), deployment) {
+        (Some(discovery), _) => discovery,
         (None, Topology::Single { address, .. }) => return Ok(vec![address.clone()]),
         (None, _) => return Ok(Vec::new()),
     };
     let limit = context.config.connect_timeout;
     tokio::select! {
-        confirmed = directory.confirm(limit) => confirmed?,
-        () = directory.run() => {}
+        confirmed = discovery.confirm(limit) => confirmed?,
+        () = discovery.run() => {}
     }
-    let primaries = directory.next_primaries(&[]).await;
+    let primaries = discovery.next_primaries(&[]).await;
     Ok(primaries
         .into_iter()
         .map(|primary| primary.address)

@@ -15,7 +15,7 @@ use lock_core::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use crate::directory::{Directory, FAILOVER_LAG, Primary};
+use crate::discovery::{Discovery, FAILOVER_LAG, Primary};
 use crate::keys::{Keys, RecordKey, SLOTS, Slot};
 use crate::lane::{Common, Lane, Layout, Seat};
 use crate::scan;
@@ -48,8 +48,8 @@ impl Source for Deployment {
             Topology::Single { login, .. } | Topology::Sentinel { login, .. } => (login, plain),
             Topology::Cluster { login, .. } => (login, Layout::Cluster),
         };
-        let directory = Directory::of(self, context);
-        if role == Role::Node && (layout != Layout::Whole || directory.is_some()) {
+        let discovery = Discovery::of(self, context);
+        if role == Role::Node && (layout != Layout::Whole || discovery.is_some()) {
             return Err(Error::Invalid(
                 "the nodes of a quorum are single servers, without `slot_per_batch`".into(),
             ));
@@ -67,7 +67,7 @@ impl Source for Deployment {
                 keys,
                 role,
                 layout,
-                directory,
+                discovery,
                 histories: Mutex::default(),
             }),
             routes: watch::Sender::default(),
@@ -152,7 +152,7 @@ impl ServerStore {
     }
 
     /// Runs the lanes of the current primaries. Never returns.
-    async fn follow(&self, directory: &Directory, report: Report<'_>) {
+    async fn follow(&self, discovery: &Discovery, report: Report<'_>) {
         let run = async |lane: Arc<Lane>| lane.run(report).await;
         let mut lanes: FuturesUnordered<_> = self.lanes().into_iter().map(&run).collect();
         loop {
@@ -160,11 +160,11 @@ impl ServerStore {
             tokio::select! {
                 biased;
                 Some(()) = lanes.next() => {}
-                primaries = directory.next_primaries(&known) => {
+                primaries = discovery.next_primaries(&known) => {
                     lanes.extend(self.reroute(primaries).into_iter().map(&run));
                 }
                 () = self.has_unrouted.notified() => {
-                    directory.refresh(FAILOVER_LAG);
+                    discovery.refresh(FAILOVER_LAG);
                     let error = Error::Unreachable("no primary is known for this name".into());
                     let fail = |request| Event::Answer(request, Outcome::not_done(error.clone()));
                     let unrouted = std::mem::take(&mut *self.unrouted.lock());
@@ -195,8 +195,8 @@ impl Store for ServerStore {
     }
 
     fn check(&self, in_use: &mut dyn Iterator<Item = &Name>) {
-        if let Some(directory) = &self.common.directory {
-            directory.refresh(FAILOVER_LAG);
+        if let Some(discovery) = &self.common.discovery {
+            discovery.refresh(FAILOVER_LAG);
         }
         // Behind a proxy, any one shard may have lost its data.
         let slots: BTreeSet<Slot> = match self.common.layout {
@@ -209,15 +209,15 @@ impl Store for ServerStore {
     }
 
     async fn run(&self, report: Report<'_>) {
-        match &self.common.directory {
-            Some(directory) => _ = tokio::join!(directory.run(), self.follow(directory, report)),
+        match &self.common.discovery {
+            Some(discovery) => _ = tokio::join!(discovery.run(), self.follow(discovery, report)),
             None => _ = join_all(self.lanes().iter().map(|lane| lane.run(report))).await,
         }
     }
 
     async fn ready(&self) -> Result<()> {
-        if let Some(directory) = &self.common.directory {
-            directory
+        if let Some(discovery) = &self.common.discovery {
+            discovery
                 .confirm(self.common.context.config.connect_timeout)
                 .await?;
             let mut routes = self.routes.subscribe();
@@ -255,7 +255,7 @@ impl Store for ServerStore {
     }
 
     fn failover_lag(&self) -> Duration {
-        let directory = self.common.directory.as_ref();
-        directory.map_or(Duration::ZERO, |_| FAILOVER_LAG)
+        let discovery = self.common.discovery.as_ref();
+        discovery.map_or(Duration::ZERO, |_| FAILOVER_LAG)
     }
 }

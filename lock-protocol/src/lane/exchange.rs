@@ -10,7 +10,7 @@ use super::Lane;
 use super::batch::{Batch, Pending};
 use super::knowledge::Link;
 use crate::connection::{Command, Reply, at, server_error, unexpected, within};
-use crate::directory::FAILOVER_LAG;
+use crate::discovery::FAILOVER_LAG;
 use crate::keys::RecordKey;
 use crate::wire::{self, Call, Decoded, Mode, Script, Visit};
 
@@ -28,9 +28,9 @@ struct Obstacles {
 impl Lane {
     /// An error ends the connection.
     pub(super) async fn exchange(&self, link: &Link, mut batch: Batch<'_>) -> Result<Pending<'_>> {
-        let directory = self.common.directory.as_ref();
-        if let Some(directory) = directory {
-            directory.refresh(FAILOVER_LAG / 2);
+        let discovery = self.common.discovery.as_ref();
+        if let Some(discovery) = discovery {
+            discovery.refresh(FAILOVER_LAG / 2);
         }
         let mut pending = Pending {
             lane: self,
@@ -42,8 +42,8 @@ impl Lane {
             self.complete(link, &mut batch, &mut pending.events),
         )
         .await?;
-        if let Some(directory) = directory {
-            directory.vouch_for(&self.address).await?;
+        if let Some(discovery) = discovery {
+            discovery.vouch_for(&self.address).await?;
             self.believe();
         }
         Ok(pending)
@@ -185,8 +185,8 @@ impl Lane {
                     batch.calls.push(call);
                 }
                 Err(message) => {
-                    if let Some(directory) = &self.common.directory {
-                        directory.refresh(FAILOVER_LAG / 10);
+                    if let Some(discovery) = &self.common.discovery {
+                        discovery.refresh(FAILOVER_LAG / 10);
                     }
                     let error = server_error(&message);
                     obstacles.failures.push((call.record, error.clone()));

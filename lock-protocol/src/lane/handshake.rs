@@ -57,7 +57,7 @@ impl Lane {
         }
         let link = Link::new(connection, common.context.clock.now());
         // A server that is named as a primary, or was one, may be in the middle of a failover.
-        let is_first = common.directory.is_none() && self.first_contact.borrow().is_none();
+        let is_first = common.discovery.is_none() && self.first_contact.borrow().is_none();
         match self.read_own_record(&link).await {
             Ok(events) => Ok((link, events)),
             Err(Error::Unreachable(cause)) if is_first && cause.starts_with("READONLY") => Err(

@@ -203,7 +203,7 @@ impl Lane {
             .filter(|_| !visit.verify)
             .map_or(asked, |earlier| earlier.verified);
         let believed = earlier
-            .filter(|_| self.common.directory.is_some())
+            .filter(|_| self.common.discovery.is_some())
             .map_or(asked, |earlier| earlier.believed);
         histories.records.insert(
             key,

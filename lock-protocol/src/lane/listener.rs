@@ -75,9 +75,9 @@ impl Lane {
     /// A grant that would not count as an answer does not count as a notice: the waiter asks.
     fn vetted(&self, mut event: Event) -> Event {
         if let Event::Notice(_, _, notice @ Notice::Granted { .. }) = &mut event {
-            let directory = self.common.directory.as_ref();
+            let discovery = self.common.discovery.as_ref();
             let is_primary =
-                directory.is_none_or(|directory| directory.has_just_named(&self.address));
+                discovery.is_none_or(|discovery| discovery.has_just_named(&self.address));
             if !is_primary || self.common.context.config.confirm_replicas > 0 {
                 *notice = Notice::Wake;
             }

@@ -22,7 +22,7 @@ use tokio::task::yield_now;
 use self::batch::Batch;
 use self::knowledge::{Histories, Link};
 use crate::connection::{Address, Connector, at, within};
-use crate::directory::{Directory, FAILOVER_LAG, Primary};
+use crate::discovery::{Discovery, FAILOVER_LAG, Primary};
 use crate::keys::{Keys, RecordKey, Slot};
 use crate::wire::{Home, Sender};
 
@@ -56,7 +56,7 @@ pub struct Common {
     pub only_slot: Option<Slot>,
     pub role: Role,
     pub layout: Layout,
-    pub directory: Option<Directory>,
+    pub discovery: Option<Discovery>,
     /// Kept by record and not by server, so that they outlast a failover.
     pub histories: Mutex<Histories>,
 }
@@ -100,7 +100,7 @@ struct Queue {
 
 impl Lane {
     pub fn new(common: Arc<Common>, primary: &Primary, is_failover: bool) -> Self {
-        let home = match (common.layout, &common.directory) {
+        let home = match (common.layout, &common.discovery) {
             (Layout::Cluster, _) => Home::of(&primary.node),
             (_, Some(_)) => Home::of(&primary.address.to_string()),
             (_, None) => Home::default(),
@@ -248,8 +248,8 @@ impl Lane {
             let error = at(&self.address, error);
             self.note_first_contact(Err(error.clone()));
             self.fail_all(&error, report);
-            if let Some(directory) = &self.common.directory {
-                directory.refresh(FAILOVER_LAG / 2);
+            if let Some(discovery) = &self.common.discovery {
+                discovery.refresh(FAILOVER_LAG / 2);
             }
             failures += 1;
             tokio::time::sleep(backoff(failures)).await;

@@ -2,19 +2,19 @@ use std::collections::BTreeMap;
 
 use lock_core::{Error, Result};
 
-use super::tally::{Opinion, Primary};
+use super::tally::{Primary, TopologyView};
 use crate::connection::{self, Address, Command, Connection, Reply, unexpected};
 use crate::keys::{SLOTS, Slot};
 
 /// Asks a Cluster node who owns the slots. It has a vote if it is one of the owners.
-pub async fn ask(connection: &dyn Connection, witness: &Address) -> Result<Opinion> {
+pub async fn ask(connection: &dyn Connection, peer: &Address) -> Result<TopologyView> {
     let reply = connection::ask(connection, Command::new("CLUSTER").arg("SLOTS")).await?;
-    let primaries = primaries(&reply, witness).ok_or_else(|| unexpected(&reply))?;
+    let primaries = primaries(&reply, peer).ok_or_else(|| unexpected(&reply))?;
     if primaries.is_empty() {
         return Err(Error::Unreachable("it knows of no slots".into()));
     }
-    let itself = primaries.iter().find(|primary| primary.address == *witness);
-    Ok(Opinion {
+    let itself = primaries.iter().find(|primary| primary.address == *peer);
+    Ok(TopologyView {
         voter: itself.map(|primary| primary.address.to_string()),
         electorate: primaries.len(),
         peers: primaries
@@ -25,7 +25,7 @@ pub async fn ask(connection: &dyn Connection, witness: &Address) -> Result<Opini
     })
 }
 
-fn primaries(reply: &Reply, witness: &Address) -> Option<Vec<Primary>> {
+fn primaries(reply: &Reply, peer: &Address) -> Option<Vec<Primary>> {
     let Reply::Array(ranges) = reply else {
         return None;
     };
@@ -39,7 +39,7 @@ fn primaries(reply: &Reply, witness: &Address) -> Option<Vec<Primary>> {
             return None;
         };
         // A node that does not know its own address leaves it out.
-        let host = match (host.text(), witness) {
+        let host = match (host.text(), peer) {
             (None | Some("" | "?"), Address::Tcp(host, _)) => host,
             (host, _) => host?,
         };

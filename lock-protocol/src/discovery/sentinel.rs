@@ -3,7 +3,7 @@ use std::time::Duration;
 use lock_core::time::Moment;
 use lock_core::{Error, Result, secs};
 
-use super::tally::{Opinion, Primary};
+use super::tally::{Primary, TopologyView};
 use crate::connection::{Address, Command, Connection, Reply, ask, unexpected};
 
 /// How long a Sentinel's list of the others is kept.
@@ -22,10 +22,10 @@ impl Peers {
     pub async fn ask(
         &mut self,
         connection: &dyn Connection,
-        witness: &Address,
+        peer: &Address,
         name: &str,
         now: Moment,
-    ) -> Result<Opinion> {
+    ) -> Result<TopologyView> {
         let sentinel = |what| Command::new("SENTINEL").arg(what);
         let reply = ask(connection, sentinel("GET-MASTER-ADDR-BY-NAME").arg(name)).await?;
         let address = match (&reply, reply.items()) {
@@ -42,11 +42,11 @@ impl Peers {
                 return Err(unexpected(&others));
             };
             let id = ask(connection, sentinel("MYID")).await?;
-            self.id = id.text().map_or_else(|| witness.to_string(), Into::into);
-            self.others = others.iter().filter_map(peer).collect();
+            self.id = id.text().map_or_else(|| peer.to_string(), Into::into);
+            self.others = others.iter().filter_map(listed_address).collect();
             self.stale_at = now + PEERS_AGE;
         }
-        Ok(Opinion {
+        Ok(TopologyView {
             voter: Some(self.id.clone()),
             electorate: 1 + self.others.len(),
             peers: self.others.clone(),
@@ -63,7 +63,7 @@ fn address(host: &Reply, port: &Reply) -> Option<Address> {
     Some(Address::Tcp(host.text()?.to_lowercase(), port.number()?))
 }
 
-fn peer(fields: &Reply) -> Option<Address> {
+fn listed_address(fields: &Reply) -> Option<Address> {
     let (pairs, _) = fields.items().as_chunks();
     let field = |name| {
         pairs

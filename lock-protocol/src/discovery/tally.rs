@@ -1,4 +1,4 @@
-//! Counts the witnesses' opinions. No I/O.
+//! Counts the peers' views. No I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -21,39 +21,39 @@ pub struct Primary {
     pub slots: Vec<RangeInclusive<Slot>>,
 }
 
-/// What one witness says.
+/// What one peer says.
 #[derive(Debug, Clone)]
-pub struct Opinion {
-    /// Who it is, so that two addresses of one witness are one vote. `None` if it has no vote.
+pub struct TopologyView {
+    /// Who it is, so that two addresses of one peer are one vote. `None` if it has no vote.
     pub voter: Option<String>,
     /// How many have a vote.
     pub electorate: usize,
-    /// Where the other witnesses are.
+    /// Where the other peers are.
     pub peers: Vec<Address>,
     /// Sorted by address.
     pub primaries: Vec<Primary>,
 }
 
-/// An opinion, with what makes it quick to compare with the others.
+/// A view, with what makes it quick to compare with the others.
 struct Vote {
-    opinion: Opinion,
-    /// Of the primaries' addresses. While slots move, witnesses differ on the ranges and still agree.
+    view: TopologyView,
+    /// Of the primaries' addresses. While slots move, peers differ on the ranges and still agree.
     digest: u64,
 }
 
 pub struct Tally {
     seeds: Vec<Address>,
-    witnesses: BTreeSet<Address>,
+    peers: BTreeSet<Address>,
     heard: BTreeMap<Address, (Moment, Result<Vote>)>,
-    /// The last majority's opinion, and when the earliest of its members was asked.
-    verdict: Option<(Moment, Opinion)>,
+    /// The last majority's view, and when the earliest of its members was asked.
+    verdict: Option<(Moment, TopologyView)>,
 }
 
 impl Tally {
     pub fn new(seeds: &[Address]) -> Self {
         Self {
             seeds: seeds.to_vec(),
-            witnesses: seeds.iter().cloned().collect(),
+            peers: seeds.iter().cloned().collect(),
             heard: BTreeMap::new(),
             verdict: None,
         }
@@ -64,41 +64,39 @@ impl Tally {
         heard.filter_map(|(asked, vote)| Some((*asked, vote.as_ref().ok()?)))
     }
 
-    pub fn witnesses(&self) -> &BTreeSet<Address> {
-        &self.witnesses
+    pub fn peers(&self) -> &BTreeSet<Address> {
+        &self.peers
     }
 
-    pub fn hear(&mut self, witness: &Address, asked: Moment, opinion: Result<Opinion>) {
-        let peers = |vote: &Result<Vote>| vote.as_ref().ok().map(|vote| vote.opinion.peers.clone());
-        let vote = opinion.map(|opinion| {
+    pub fn hear(&mut self, peer: &Address, asked: Moment, view: Result<TopologyView>) {
+        let peers = |vote: &Result<Vote>| vote.as_ref().ok().map(|vote| vote.view.peers.clone());
+        let vote = view.map(|view| {
             let mut digest = DefaultHasher::new();
-            opinion
-                .primaries
+            view.primaries
                 .iter()
                 .for_each(|primary| primary.address.hash(&mut digest));
             let digest = digest.finish();
-            Vote { opinion, digest }
+            Vote { view, digest }
         });
         let new_peers = peers(&vote);
-        let earlier = self.heard.insert(witness.clone(), (asked, vote));
-        self.count(witness);
+        let earlier = self.heard.insert(peer.clone(), (asked, vote));
+        self.count(peer);
         if earlier.and_then(|(_, vote)| peers(&vote)) != new_peers {
-            let opinions = self.votes().map(|(_, vote)| &vote.opinion);
-            let opinions = opinions.chain(self.verdict.iter().map(|(_, opinion)| opinion));
-            let all: BTreeSet<&Address> =
-                opinions.flat_map(|o| &o.peers).chain(&self.seeds).collect();
-            self.witnesses = all.into_iter().cloned().collect();
+            let views = self.votes().map(|(_, vote)| &vote.view);
+            let views = views.chain(self.verdict.iter().map(|(_, view)| view));
+            let all: BTreeSet<&Address> = views.flat_map(|o| &o.peers).chain(&self.seeds).collect();
+            self.peers = all.into_iter().cloned().collect();
         }
     }
 
-    /// Makes the opinion of `witness` the verdict, if a majority shares it.
-    fn count(&mut self, witness: &Address) {
-        let Some((_, Ok(Vote { opinion, digest }))) = self.heard.get(witness) else {
+    /// Makes the view of `peer` the verdict, if a majority shares it.
+    fn count(&mut self, peer: &Address) {
+        let Some((_, Ok(Vote { view, digest }))) = self.heard.get(peer) else {
             return;
         };
-        let mut electorate = opinion.electorate;
+        let mut electorate = view.electorate;
         let mut votes = BTreeMap::new();
-        for (asked, Vote { opinion: other, .. }) in
+        for (asked, Vote { view: other, .. }) in
             self.votes().filter(|(_, vote)| vote.digest == *digest)
         {
             electorate = electorate.max(other.electorate);
@@ -115,18 +113,18 @@ impl Tally {
                 .as_ref()
                 .is_none_or(|(earlier, _)| *earlier <= confirmed)
         {
-            self.verdict = Some((confirmed, opinion.clone()));
+            self.verdict = Some((confirmed, view.clone()));
         }
     }
 
-    pub fn forget(&mut self, witness: &Address) {
-        self.heard.remove(witness);
+    pub fn forget(&mut self, peer: &Address) {
+        self.heard.remove(peer);
     }
 
     pub fn primaries(&self) -> &[Primary] {
         self.verdict
             .as_ref()
-            .map_or(&[], |(_, opinion)| &opinion.primaries)
+            .map_or(&[], |(_, view)| &view.primaries)
     }
 
     pub fn names(&self, address: &Address) -> bool {
@@ -142,28 +140,27 @@ impl Tally {
     }
 
     pub fn all_failed_since(&self, since: Moment) -> bool {
-        let failed =
-            |witness| matches!(self.heard.get(witness), Some((at, Err(_))) if *at >= since);
-        self.witnesses().iter().all(failed)
+        let failed = |peer| matches!(self.heard.get(peer), Some((at, Err(_))) if *at >= since);
+        self.peers().iter().all(failed)
     }
 
     /// Why there is no majority.
     pub fn failure(&self, kind: &Kind) -> Error {
         let mut causes = Vec::new();
-        for witness in self.witnesses() {
-            causes.push(match self.heard.get(witness) {
+        for peer in self.peers() {
+            causes.push(match self.heard.get(peer) {
                 Some((_, Err(Error::Unreachable(cause)))) => cause.clone(),
                 Some((_, Err(refusal))) if self.verdict.is_none() => return refusal.clone(),
                 Some((_, Err(refusal))) => refusal.to_string(),
                 Some((_, Ok(_))) => continue,
-                None => format!("{witness}: no answer"),
+                None => format!("{peer}: no answer"),
             });
         }
-        let witnesses = match kind {
+        let peers = match kind {
             Kind::Sentinel { .. } => "the Sentinels names a primary",
             Kind::Cluster => "the Cluster's primaries agrees on who they are",
         };
-        causes.insert(0, format!("no majority of {witnesses}"));
+        causes.insert(0, format!("no majority of {peers}"));
         Error::Unreachable(causes.join("; "))
     }
 }
@@ -176,8 +173,8 @@ mod tests {
         Address::Tcp("host".into(), port)
     }
 
-    fn says(tally: &mut Tally, (witness, voter): (u16, &str), asked: u64, primary: u16) {
-        let opinion = Opinion {
+    fn says(tally: &mut Tally, (peer, voter): (u16, &str), asked: u64, primary: u16) {
+        let view = TopologyView {
             voter: Some(voter.into()),
             electorate: 3,
             peers: Vec::new(),
@@ -187,11 +184,11 @@ mod tests {
                 slots: Vec::new(),
             }],
         };
-        tally.hear(&address(witness), Moment::from_nanos(asked), Ok(opinion));
+        tally.hear(&address(peer), Moment::from_nanos(asked), Ok(view));
     }
 
     #[test]
-    fn a_witness_that_is_cut_off_with_the_old_primary_does_not_keep_it_in_office() {
+    fn a_peer_that_is_cut_off_with_the_old_primary_does_not_keep_it_in_office() {
         let mut tally = Tally::new(&[]);
         says(&mut tally, (1, "a"), 10, 100);
         says(&mut tally, (2, "b"), 20, 100);
@@ -206,7 +203,7 @@ mod tests {
     }
 
     #[test]
-    fn two_addresses_of_one_witness_are_one_vote() {
+    fn two_addresses_of_one_peer_are_one_vote() {
         let mut tally = Tally::new(&[]);
         says(&mut tally, (1, "a"), 10, 100);
         says(&mut tally, (2, "a"), 10, 100);

@@ -1,4 +1,4 @@
-//! Who the primaries are, by a majority of witnesses: the Sentinels, or the primaries of a Cluster.
+//! Who the primaries are, by a majority of peers: the Sentinels, or the primaries of a Cluster.
 //!
 //! A primary that has been replaced goes on accepting writes, and cannot know. So its answers count
 //! only while a majority has just named it.
@@ -19,7 +19,7 @@ use lock_core::{Error, Result, millis};
 use tokio::sync::watch;
 
 pub use self::tally::Primary;
-use self::tally::{Opinion, Tally};
+use self::tally::{Tally, TopologyView};
 use crate::connection::{Address, Connection, Connector, at, within};
 use crate::topology::{Deployment, Topology};
 
@@ -27,7 +27,7 @@ use crate::topology::{Deployment, Topology};
 ///
 /// Every client relies on every other keeping to this, so it is not a setting.
 pub const FAILOVER_LAG: Duration = millis(250);
-/// How often to ask again while the witnesses disagree.
+/// How often to ask again while the peers disagree.
 const RETRY: Duration = millis(50);
 
 enum Kind {
@@ -35,16 +35,16 @@ enum Kind {
     Cluster,
 }
 
-pub struct Directory {
+pub struct Discovery {
     context: Context,
     connector: Arc<dyn Connector>,
     kind: Kind,
-    /// Witnesses that were last asked before this moment are to be asked again.
+    /// Peers that were last asked before this moment are to be asked again.
     demand: watch::Sender<Moment>,
     tally: watch::Sender<Tally>,
 }
 
-impl Directory {
+impl Discovery {
     /// `None` for a single server.
     pub fn of(deployment: &Deployment, context: &Context) -> Option<Self> {
         let (connector, kind, seeds) = match deployment {
@@ -83,7 +83,7 @@ impl Directory {
         Moment::START + (self.context.clock.now() - Moment::START).saturating_sub(age)
     }
 
-    /// Has the witnesses asked, unless their word is younger than `age`.
+    /// Has the peers asked, unless their word is younger than `age`.
     pub fn refresh(&self, age: Duration) {
         let since = self.ago(age);
         if !self.tally.borrow().is_confirmed_since(since) {
@@ -128,14 +128,14 @@ impl Directory {
             .ok_or_else(replaced)
     }
 
-    /// Keeps one inquiry going for each witness. Never returns.
+    /// Keeps one inquiry going for each peer. Never returns.
     pub async fn run(&self) {
         let (mut inquiries, mut running) = (FuturesUnordered::new(), BTreeSet::new());
         let mut tally = self.tally.subscribe();
         loop {
             let new: Vec<Address> = tally
                 .borrow_and_update()
-                .witnesses()
+                .peers()
                 .difference(&running)
                 .cloned()
                 .collect();
@@ -150,50 +150,47 @@ impl Directory {
         }
     }
 
-    /// Asks one witness whenever there is demand, until it is no witness any more.
+    /// Asks one peer whenever there is demand, until it is no peer any more.
     async fn inquire(&self, address: Address) -> Address {
         let mut demand = self.demand.subscribe();
-        let mut witness = Witness::default();
-        while self.tally.borrow().witnesses().contains(&address) {
+        let mut peer = Peer::default();
+        while self.tally.borrow().peers().contains(&address) {
             let asked = self.context.clock.now();
-            let opinion = self.ask(&address, &mut witness, asked).await;
-            if opinion.is_err() {
-                witness = Witness::default();
+            let view = self.ask(&address, &mut peer, asked).await;
+            if view.is_err() {
+                peer = Peer::default();
             }
-            let opinion = opinion.map_err(|error| at(&address, error));
+            let view = view.map_err(|error| at(&address, error));
             self.tally
-                .send_modify(|tally| tally.hear(&address, asked, opinion));
+                .send_modify(|tally| tally.hear(&address, asked, view));
             let _ = demand.wait_for(|demand| *demand > asked).await;
         }
         self.tally.send_modify(|tally| tally.forget(&address));
         address
     }
 
-    async fn ask(&self, address: &Address, witness: &mut Witness, now: Moment) -> Result<Opinion> {
+    async fn ask(&self, address: &Address, peer: &mut Peer, now: Moment) -> Result<TopologyView> {
         let config = &self.context.config;
-        let connection = match &mut witness.connection {
+        let connection = match &mut peer.connection {
             Some(connection) => connection,
             none => {
                 none.insert(within(config.connect_timeout, self.connector.connect(address)).await?)
             }
         };
-        let opinion = async {
+        let view = async {
             match &self.kind {
                 Kind::Cluster => cluster::ask(&**connection, address).await,
                 Kind::Sentinel { name } => {
-                    witness
-                        .sentinel
-                        .ask(&**connection, address, name, now)
-                        .await
+                    peer.sentinel.ask(&**connection, address, name, now).await
                 }
             }
         };
-        within(config.timeout, opinion).await
+        within(config.timeout, view).await
     }
 }
 
 #[derive(Default)]
-struct Witness {
+struct Peer {
     connection: Option<Box<dyn Connection>>,
     sentinel: sentinel::Peers,
 }
