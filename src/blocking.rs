@@ -16,6 +16,7 @@
 //! The calling thread is the owner: it re-enters what it holds, and its guards cannot leave it.
 
 pub use lock_core::blocking::{Election, Guard, Locks, Semaphore};
+use lock_protocol::Url;
 
 use crate::{Config, Result};
 
@@ -24,7 +25,9 @@ pub fn connect(url: &str) -> Result<Locks> {
     connect_with(url, Config::default())
 }
 
-/// Connects to `url` with other settings.
+/// Connects to `url` with other settings. The URL's `?recovery_grace=` wins over that of `config`.
 pub fn connect_with(url: &str, config: Config) -> Result<Locks> {
+    let url: Url = url.parse()?;
+    let config = url.configure(config);
     Locks::connect(&*crate::connect::source(url)?, config)
 }

@@ -19,20 +19,28 @@ use crate::{Config, DistributedLock, Error, Result};
 ///
 /// With both drivers compiled in, `?driver=fred` picks fred.
 ///
-/// A server that has only just started, and has never held a lock, is waited for until it is 2 s
-/// old, or 4 s on Cluster. In that time any holders from before a restart come forward.
+/// A server that may have lost locks grants none for one
+/// [recovery grace](field@Config::recovery_grace), and this waits for the end of that pause. A server
+/// that has only just started is such a one, so give a test's server `?recovery_grace=0`. Every scheme
+/// takes that parameter, with a duration such as `5s` or `1.5m`.
 pub async fn connect(url: &str) -> Result<Arc<dyn DistributedLock>> {
     connect_with(url, Config::default()).await
 }
 
-/// Connects to `url`, as [`connect`] does, with other settings.
+/// Connects to `url`, as [`connect`] does, with other settings. The URL's `?recovery_grace=` wins
+/// over that of `config`.
 pub async fn connect_with(url: &str, config: Config) -> Result<Arc<dyn DistributedLock>> {
-    let source = source(url)?;
-    Ok(Arc::new(Engine::connect(&*source, config).await?))
+    Ok(Arc::new(connect_engine(url.parse()?, config).await?))
 }
 
-pub(crate) fn source(url: &str) -> Result<Box<dyn Source>> {
-    let Url { target, driver } = url.parse()?;
+/// The same, for the `distlock` command, which needs more of a client than the trait has.
+#[doc(hidden)]
+pub async fn connect_engine(url: Url, config: Config) -> Result<Engine> {
+    let config = url.configure(config);
+    Engine::connect(&*source(url)?, config).await
+}
+
+pub(crate) fn source(Url { target, driver, .. }: Url) -> Result<Box<dyn Source>> {
     Ok(match target {
         Target::Memory => Box::new(MemoryServer::new()),
         Target::Server(topology) => Box::new(choose(driver.as_deref())?(*topology)?),

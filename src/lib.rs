@@ -41,7 +41,7 @@ pub use lock_redis::RedisLock;
 #[cfg(feature = "redlock")]
 pub use lock_redlock::{Quorum, Redlock};
 
-pub use self::connect::{connect, connect_with};
+pub use self::connect::{connect, connect_engine, connect_with};
 
 /// The traits, and what is needed to set a call's options.
 pub mod prelude {

@@ -252,6 +252,22 @@ async fn bad_settings_are_refused() {
     }
 }
 
+/// A guard trusts its server for one grace at most, so its time shows which grace is in force.
+#[tokio::test]
+async fn the_grace_of_the_url_wins_over_the_config() {
+    let config = || Config::default().recovery_grace(secs(5));
+    let url = "memory://?recovery_grace=0";
+    let locks = distlock::connect_with(url, config()).await.unwrap();
+    assert!(locks.lock("job").await.unwrap().remaining() > secs(5));
+    #[cfg(feature = "blocking")]
+    {
+        let locks = distlock::blocking::connect_with(url, config()).unwrap();
+        assert!(locks.lock("job").unwrap().remaining() > secs(5));
+    }
+    let locks = distlock::connect_with("memory://", config()).await.unwrap();
+    assert!(locks.lock("job").await.unwrap().remaining() <= secs(5));
+}
+
 /// Each of these is checked when the tests are built without its feature, as CI does.
 #[tokio::test]
 async fn a_url_that_needs_a_feature_names_it() {

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use distlock::Access;
+use lock_protocol::parse_duration;
 
 use crate::server::Server;
-use crate::{duration, text};
+use crate::text;
 
 const STATUSES: &str = "\
 Exit status: the command's own, or
@@ -57,11 +58,11 @@ pub struct Run {
     pub no_wait: bool,
     /// Give up after this long, such as 500ms, 90s or 5m [default: never]
     #[arg(short, long, value_name = "DURATION")]
-    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
     pub wait: Option<Duration>,
     /// How long the lock outlives a crash; it is renewed while the command runs
     #[arg(long, value_name = "DURATION", default_value = "30s")]
-    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
     pub lease: Duration,
     /// Share the lock with other --shared runs
     #[arg(short, long, conflicts_with = "permits")]
@@ -71,7 +72,7 @@ pub struct Run {
     pub permits: Option<u32>,
     /// Run at most once in each period, such as each 1h or 1d of UTC; otherwise exit 0
     #[arg(long, value_name = "DURATION")]
-    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
     #[arg(conflicts_with_all = ["wait", "shared", "permits"])]
     pub once_per: Option<Duration>,
     /// A note that info and list show

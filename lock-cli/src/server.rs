@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use distlock::{Config, DistributedLock};
+use lock_protocol::parse_duration;
 
-use crate::duration;
 use crate::exit::Failure;
 
 /// It has no `Debug`, since the URL can hold a password.
@@ -20,7 +20,7 @@ pub struct Server {
     prefix: Option<String>,
     /// How long a server that may have lost locks grants none [default: 30s]
     #[arg(long, global = true, value_name = "DURATION")]
-    #[arg(value_parser = duration::parse, allow_hyphen_values = true)]
+    #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
     recovery_grace: Option<Duration>,
     /// Accept a server that may evict a lock when its memory is full
     #[arg(long, global = true)]

@@ -32,9 +32,11 @@ impl FredLock {
         Self::connect_with(url, Config::default()).await
     }
 
-    /// Connects to `url`.
+    /// Connects to `url`. Its `?recovery_grace=` wins over that of `config`.
     pub async fn connect_with(url: &str, config: Config) -> Result<Self> {
-        let deployment = deployment(url.parse::<Url>()?.server()?)?;
+        let url: Url = url.parse()?;
+        let config = url.configure(config);
+        let deployment = deployment(url.server()?)?;
         Engine::connect(&deployment, config).await.map(Self)
     }
 

@@ -6,6 +6,7 @@
 
 mod connection;
 mod discovery;
+mod duration;
 mod keys;
 mod lane;
 mod primaries;
@@ -19,6 +20,7 @@ mod wire;
 pub use self::connection::{
     Address, Command, Connection, Connector, Reply, Subscription, server_error,
 };
+pub use self::duration::parse_duration;
 pub use self::primaries::primaries;
 pub use self::tls::Tls;
 pub use self::topology::{Deployment, Login, Secret, Topology};

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
+use std::time::Duration;
 
-use lock_core::{Error, Result};
+use lock_core::{Config, Error, Result};
 use percent_encoding::percent_decode_str;
 
 use crate::connection::Address;
+use crate::duration::parse_duration;
 use crate::tls::Tls;
 use crate::topology::{Login, Secret, Topology};
 
@@ -22,6 +24,8 @@ pub struct Url {
     pub target: Target,
     /// The value of `?driver=`: `redis` or `fred`.
     pub driver: Option<String>,
+    /// The value of `?recovery_grace=`.
+    pub recovery_grace: Option<Duration>,
 }
 
 /// What a [`Url`] points to.
@@ -36,6 +40,13 @@ pub enum Target {
 }
 
 impl Url {
+    /// `config` with the settings that this URL has. The URL wins, so that a test or a deployment
+    /// can change them without a change of code.
+    pub fn configure(&self, mut config: Config) -> Config {
+        config.recovery_grace = self.recovery_grace.unwrap_or(config.recovery_grace);
+        config
+    }
+
     /// The topology, for an adapter that is used without the facade.
     pub fn server(self) -> Result<Topology<Login>> {
         match self.target {
@@ -63,6 +74,7 @@ impl FromStr for Url {
         if !matches!(driver.as_deref(), None | Some("redis" | "fred")) {
             return Err(invalid("its `driver` must be `redis` or `fred`"));
         }
+        let recovery_grace = query.duration("recovery_grace")?;
         let target = match scheme.to_lowercase().replace("valkey", "redis").as_str() {
             "memory" if rest.trim_matches('/').is_empty() => Target::Memory,
             "memory" => return Err(invalid("`memory://` takes no host or path")),
@@ -71,7 +83,11 @@ impl FromStr for Url {
             scheme => Target::Server(Box::new(server(scheme, rest, &mut query)?)),
         };
         query.finish()?;
-        Ok(Self { target, driver })
+        Ok(Self {
+            target,
+            driver,
+            recovery_grace,
+        })
     }
 }
 
@@ -287,6 +303,13 @@ impl Query {
         Some(value.clone())
     }
 
+    fn duration(&mut self, key: &str) -> Result<Option<Duration>> {
+        let parse = |text: String| {
+            parse_duration(&text).map_err(|problem| invalid(format!("`{key}`: {problem}")))
+        };
+        self.take(key).map(parse).transpose()
+    }
+
     fn file(&mut self, key: &str) -> Result<Option<Vec<u8>>> {
         let read = |path: String| {
             std::fs::read(&path).map_err(|error| invalid(format!("`{key}` {path:?}: {error}")))
@@ -314,9 +337,9 @@ impl Query {
             return Ok(());
         }
         Err(invalid(format!(
-            "it has a parameter that this scheme does not take. There are `driver` and `db`; with \
-             TLS `tls_ca`, `tls_cert` and `tls_key`; with Sentinel `sentinel_username` and \
-             `sentinel_password`; {ESCAPE_HINT}"
+            "it has a parameter that this scheme does not take. There are `recovery_grace`, \
+             `driver` and `db`; with TLS `tls_ca`, `tls_cert` and `tls_key`; with Sentinel \
+             `sentinel_username` and `sentinel_password`; {ESCAPE_HINT}"
         )))
     }
 }

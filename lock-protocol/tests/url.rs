@@ -1,6 +1,6 @@
 //! URLs as people write them.
 
-use lock_core::Error;
+use lock_core::{Config, Error, millis, secs};
 use lock_protocol::{Address, Login, Secret, Target, Tls, Topology, Url};
 
 fn target(url: &str) -> Target {
@@ -106,6 +106,37 @@ fn a_quorum_shares_a_login_only_if_one_is_given() {
 }
 
 #[test]
+fn every_scheme_takes_a_grace_that_wins_over_the_config() {
+    let grace = |url: &str| {
+        let config = Config::default().recovery_grace(secs(7));
+        let url: Url = url.parse().unwrap();
+        url.configure(config).recovery_grace
+    };
+    for url in [
+        "memory://",
+        "redis://db/2",
+        "rediss://db",
+        "redis+unix:///run/redis.sock",
+        "redis-sentinel://a,b/main",
+        "redis-cluster://a,b",
+        "redlock://a,b,redis://c",
+    ] {
+        assert_eq!(grace(url), secs(7));
+        for (text, wanted) in [
+            ("0", secs(0)),
+            ("5s", secs(5)),
+            ("1.5m", secs(90)),
+            ("500MS", millis(500)),
+            ("1m%2030s&driver=fred", secs(90)),
+        ] {
+            let with_grace = format!("{url}?recovery_grace={text}");
+            assert_eq!(grace(&with_grace), wanted, "{with_grace}");
+            assert_eq!(target(&with_grace), target(url));
+        }
+    }
+}
+
+#[test]
 fn a_mistake_is_named_and_no_password_is_repeated() {
     let mistakes = [
         ("db:6379", "no scheme"),
@@ -131,6 +162,11 @@ fn a_mistake_is_named_and_no_password_is_repeated() {
         ("redlock://redis-cluster://a", "single servers"),
         ("redlocks://a,redis://b", "without TLS"),
         ("memory://name", "no host"),
+        ("memory://?recovery_grace=5", "needs a unit"),
+        ("memory://?recovery_grace", "empty"),
+        ("memory://?recovery_grace=-1s", "negative"),
+        ("redis://db?recovery_grace=5secret", "unit is unknown"),
+        ("redis://db?recovery-grace=0", "`recovery_grace`"),
     ];
     for (url, hint) in mistakes {
         let Err(Error::Invalid(why)) = url.parse::<Url>() else {

@@ -17,7 +17,7 @@ struct Process {
 impl Process {
     fn start(server: &Server, folder: &TempDir) -> Self {
         let mut child = Command::new(env!("CARGO_BIN_EXE_order-service"))
-            .args(["--url", &server.url()])
+            .args(["--url", &format!("{}?recovery_grace=0", server.url())])
             .args(["--lease-ms", "3000", "--carrier-ms", "4000"])
             .arg("--database")
             .arg(folder.path().join("orders.db"))

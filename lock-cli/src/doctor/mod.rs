@@ -19,7 +19,7 @@ use crate::server::Server;
 
 /// Prints the findings, and fails if any of them keeps locks from working.
 pub async fn doctor(server: &Server) -> Result<Exit, Failure> {
-    let Url { target, driver } = server.url()?.parse()?;
+    let Url { target, driver, .. } = server.url()?.parse()?;
     let (config, mut report) = (server.config(), Report::default());
     let topologies = match target {
         Target::Memory => {
