@@ -26,8 +26,8 @@ pub struct Bus {
 
 impl Bus {
     /// The proxy ends once both this and `isolated` are dropped, in the other order.
-    pub fn open(isolated: &Arc<Isolated>) -> Self {
-        let (own, announced) = (Port::reserve(), Port::reserve());
+    pub fn open(own: Port, isolated: &Arc<Isolated>) -> Self {
+        let announced = Port::reserve();
         let listener = TcpListener::bind(("127.0.0.1", announced.number)).expect("a free port");
         let (isolated, port) = (Arc::downgrade(isolated), own.number);
         thread::spawn(move || {
@@ -63,8 +63,11 @@ fn relay(mut peer: &TcpStream, port: u16, isolated: &Weak<Isolated>) -> std::io:
     };
     let copy = |from: &mut dyn Read, mut to: &TcpStream| {
         let mut buffer = [0; 16 * 1024];
+        let mut has_lost_bytes = false;
         while let Ok(length @ 1..) = from.read(&mut buffer) {
-            if !is_cut() && to.write_all(&buffer[..length]).is_err() {
+            if is_cut() {
+                has_lost_bytes = true;
+            } else if has_lost_bytes || to.write_all(&buffer[..length]).is_err() {
                 break;
             }
         }

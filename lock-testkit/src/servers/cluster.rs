@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
 use super::bus::{Bus, Isolated};
-use super::{Server, start_many, wait_until};
+use super::{Port, Server, partition, start_many, wait_until};
 
 const RANGES: [(u16, u16); 3] = [(0, 5460), (5461, 10922), (10923, 16383)];
 
@@ -19,20 +22,28 @@ impl Cluster {
     pub fn start(with_replicas: bool, node_timeout_ms: u32) -> Self {
         let count = if with_replicas { 6 } else { 3 };
         let isolated = Arc::default();
-        let buses: Vec<Bus> = (0..count).map(|_| Bus::open(&isolated)).collect();
+        let (ports, buses): (Vec<_>, Vec<_>) = (0..count)
+            .map(|_| Port::reserve_with_bus())
+            .map(|(port, bus)| (Mutex::new(Some(port)), Bus::open(bus, &isolated)))
+            .unzip();
         let nodes = start_many(count, |index| {
-            Server::start_with(&format!(
-                "cluster-enabled yes\ncluster-port {}\ncluster-announce-bus-port {}\n\
+            let config = format!(
+                "cluster-enabled yes\ncluster-announce-bus-port {}\n\
                  cluster-announce-ip 127.0.0.1\ncluster-node-timeout {node_timeout_ms}\n\
-                 cluster-replica-validity-factor 0\ncluster-allow-replica-migration no",
-                buses[index].own.number, buses[index].announced.number
-            ))
+                 cluster-replica-validity-factor 0\ncluster-allow-replica-migration no\n{}{}",
+                buses[index].announced.number,
+                partition::users(count),
+                partition::replica_login(index),
+            );
+            let port = ports[index].lock().take().expect("one node to a port");
+            Server::start_on(port, TempDir::new().expect("a folder"), &config)
         });
         for (index, node) in nodes.iter().enumerate() {
             node.call::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
         }
         for (node, (first, last)) in nodes.iter().zip(RANGES) {
-            node.call::<()>(&format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
+            node.send::<()>(("CLUSTER", "ADDSLOTS", Vec::from_iter(first..=last)))
+                .expect("the slots should be free");
         }
         for (index, node) in nodes.iter().enumerate() {
             for (other, bus) in nodes.iter().zip(&buses).take(index) {
@@ -112,37 +123,23 @@ impl Cluster {
         wait_until("all know the replica", || self.nodes.iter().all(says_so));
     }
 
-    /// Cuts `node` off from its peers for good. Clients still reach it.
+    /// Cuts `node` off from its peers until [`heal`](Self::heal). Clients still reach it.
     pub fn isolate(&self, node: &Server) {
         let mut buses = self.nodes.iter().zip(&self.buses);
         let (_, bus) = buses
             .find(|(other, _)| other.port() == node.port())
             .expect("one of its nodes");
         *self.isolated.lock() = Some((id(node), bus.own.number));
+        partition::cut(&Vec::from_iter(&self.nodes), &[node]);
     }
 
-    /// Moves `slot` key by key, and calls `pause` after each step.
-    pub fn migrate(&self, slot: u16, from: &Server, to: &Server, pause: impl FnMut()) {
-        self.start_migration(slot, from, to, pause);
-        for node in [to, from] {
-            node.call::<()>(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
-        }
-    }
-
-    /// The same, but the slot stays with `from` after its keys have gone.
-    pub fn start_migration(&self, slot: u16, from: &Server, to: &Server, mut pause: impl FnMut()) {
-        to.call::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
-        from.call::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
-        pause();
-        while let [key] = &from.call::<Vec<Vec<u8>>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1"))[..]
-        {
-            let migrate = ("MIGRATE", "127.0.0.1", to.port(), key, 0, 5000);
-            from.send::<()>(migrate).expect("the key should move");
-            pause();
-        }
+    /// Lets all nodes reach each other again.
+    pub fn heal(&self) {
+        *self.isolated.lock() = None;
+        partition::heal(&Vec::from_iter(&self.nodes));
     }
 }
 
-fn id(node: &Server) -> String {
+pub(super) fn id(node: &Server) -> String {
     node.call("CLUSTER MYID")
 }

@@ -48,7 +48,7 @@ static HOST: LazyLock<Host> = LazyLock::new(|| {
         let program = program.unwrap_or("redis-server".into());
         assert!(
             works(&program, "--version"),
-            "these tests need a Docker engine or `{program}`: install Docker, or Redis 7 or later \
+            "these tests need a Docker engine or `{program}`: install Docker, or Redis 6.2 or later \
              (`apt-get install redis-server`, `brew install redis`)"
         );
         Host::Processes { program }

@@ -12,8 +12,10 @@
 mod bus;
 mod cluster;
 mod host;
+mod partition;
 mod sentinel;
 mod server;
+mod slots;
 
 use std::time::Instant;
 

@@ -1,6 +1,9 @@
 use tempfile::TempDir;
 
-use super::{Server, start_many, wait_until};
+use super::{Server, partition, start_many, wait_until};
+
+const SERVERS: usize = 2;
+const SENTINELS: usize = 3;
 
 /// A primary, a replica and three Sentinels, which know the primary as `main`.
 #[derive(Debug)]
@@ -14,7 +17,10 @@ pub struct SentinelSet {
 impl SentinelSet {
     /// Starts them. The Sentinels take a server for dead after `down_after_ms` of silence.
     pub fn start(down_after_ms: u32) -> Self {
-        let servers = start_many(2, |_| Server::start());
+        let users = partition::users(SERVERS + SENTINELS);
+        let servers = start_many(SERVERS, |index| {
+            Server::start_with(&format!("{users}{}", partition::replica_login(index)))
+        });
         servers[1].call::<()>(&format!("REPLICAOF 127.0.0.1 {}", servers[0].port()));
         servers[1].catch_up_with(&servers[0]);
         let config = format!(
@@ -23,8 +29,11 @@ impl SentinelSet {
              sentinel failover-timeout main 3000",
             servers[0].port()
         );
-        let sentinel = |_| Server::start_sentinel_in(TempDir::new().expect("a folder"), &config);
-        let sentinels = start_many(3, sentinel);
+        let sentinels = start_many(SENTINELS, |index| {
+            let login = partition::sentinel_login(SERVERS + index);
+            let config = format!("{users}{config}\n{login}");
+            Server::start_sentinel_in(TempDir::new().expect("a folder"), &config)
+        });
         wait_until("the Sentinels know each other and the replica", || {
             let knows_all = |status: String| status.contains("slaves=1,sentinels=3");
             sentinels
@@ -36,14 +45,29 @@ impl SentinelSet {
 
     /// Makes the first attempt at an unplanned failover succeed. The second comes seconds later.
     pub fn agree_on_a_leader(&self) {
-        // A replica is passed over if its last `INFO` is 5 s old.
+        // A replica is passed over if its last `INFO` is 5 s old. Redis 6 has no such setting.
         for sentinel in &self.sentinels {
-            sentinel.call::<()>("SENTINEL DEBUG INFO-PERIOD 2000");
+            let _ = sentinel.try_call::<()>("SENTINEL DEBUG INFO-PERIOD 2000");
         }
         // These still vote, and never stand for election.
         for sentinel in &self.sentinels[1..] {
             sentinel.call::<()>("SENTINEL SET main quorum 4");
         }
+    }
+
+    /// Cuts `group`, of servers and Sentinels, off from the rest until [`heal`](Self::heal).
+    /// Clients still reach them all.
+    pub fn isolate(&self, group: &[&Server]) {
+        partition::cut(&self.all(), group);
+    }
+
+    /// Lets all of them reach each other again.
+    pub fn heal(&self) {
+        partition::heal(&self.all());
+    }
+
+    fn all(&self) -> Vec<&Server> {
+        self.servers.iter().chain(&self.sentinels).collect()
     }
 
     /// The `redis-sentinel://` URL.

@@ -10,6 +10,8 @@ use tempfile::TempDir;
 use super::host::Running;
 use super::wait_until;
 
+const CONFIG_FILE: &str = "server.conf";
+
 /// A loopback port that no other test takes, even while its server is down.
 #[derive(Debug)]
 pub struct Port {
@@ -22,15 +24,28 @@ pub struct Port {
 impl Port {
     /// Finds a free one, below the range from which the system picks clients' ports.
     pub fn reserve() -> Self {
-        let claim = |number| {
-            let _claim = UdpSocket::bind(("127.0.0.1", number)).ok()?;
-            TcpListener::bind(("127.0.0.1", number)).ok()?;
-            // A process that is just being started can keep that listener open.
-            TcpStream::connect(("127.0.0.1", number)).err()?;
-            Some(Self { number, _claim })
-        };
-        let mut numbers = std::iter::repeat_with(|| fastrand::u16(10_000..26_000)).take(1000);
-        numbers.find_map(claim).expect("a free port")
+        Self::candidates()
+            .find_map(Self::claim)
+            .expect("a free port")
+    }
+
+    /// Finds one for a Cluster node, and the one for its bus, which Redis 6 puts 10,000 higher.
+    pub(super) fn reserve_with_bus() -> (Self, Self) {
+        let both = |number| Some((Self::claim(number)?, Self::claim(number + 10_000)?));
+        let mut numbers = Self::candidates().filter(|number| *number < 22_000);
+        numbers.find_map(both).expect("two free ports")
+    }
+
+    fn candidates() -> impl Iterator<Item = u16> {
+        std::iter::repeat_with(|| fastrand::u16(10_000..26_000)).take(1000)
+    }
+
+    fn claim(number: u16) -> Option<Self> {
+        let _claim = UdpSocket::bind(("127.0.0.1", number)).ok()?;
+        TcpListener::bind(("127.0.0.1", number)).ok()?;
+        // A process that is just being started can keep that listener open.
+        TcpStream::connect(("127.0.0.1", number)).err()?;
+        Some(Self { number, _claim })
     }
 }
 
@@ -39,6 +54,7 @@ impl Port {
 pub struct Server {
     running: Mutex<Option<Running>>,
     args: Vec<String>,
+    first_config: String,
     port: Port,
     folder: TempDir,
 }
@@ -56,29 +72,34 @@ impl Server {
 
     /// The same, in a folder that has files for it.
     pub fn start_in(folder: TempDir, config: &str) -> Self {
+        Self::start_on(Port::reserve(), folder, config)
+    }
+
+    pub(super) fn start_on(port: Port, folder: TempDir, config: &str) -> Self {
         let config = format!("save \"\"\nrepl-diskless-sync-delay 0\n{config}");
-        Self::launch(folder, &config, &[])
+        Self::launch(port, folder, &config, &[])
     }
 
-    /// The same, as a Sentinel.
+    /// Starts a Sentinel, in a folder that may have files for it.
     pub fn start_sentinel_in(folder: TempDir, config: &str) -> Self {
-        Self::launch(folder, config, &["--sentinel"])
+        Self::launch(Port::reserve(), folder, config, &["--sentinel"])
     }
 
-    fn launch(folder: TempDir, config: &str, flags: &[&str]) -> Self {
-        let (port, file) = (Port::reserve(), folder.path().join("server.conf"));
+    fn launch(port: Port, folder: TempDir, config: &str, flags: &[&str]) -> Self {
+        let file = folder.path().join(CONFIG_FILE);
         let common = format!(
             "bind 127.0.0.1\nport {}\ndir {{dir}}\nlogfile {{dir}}/log",
             port.number
         );
         let config =
             format!("{common}\n{config}\n").replace("{dir}", &folder.path().to_string_lossy());
-        std::fs::write(&file, config).expect("a configuration file");
+        std::fs::write(&file, &config).expect("a configuration file");
         let mut args = vec![file.to_string_lossy().into_owned()];
         args.extend(flags.iter().map(ToString::to_string));
         let server = Self {
             running: Mutex::default(),
             args,
+            first_config: config,
             port,
             folder,
         };
@@ -126,6 +147,14 @@ impl Server {
         self.revive();
     }
 
+    /// A restart that forgets what it has written to its configuration file, as in a container.
+    pub fn restart_from_first_config(&self) {
+        self.crash();
+        std::fs::write(self.folder().join(CONFIG_FILE), &self.first_config)
+            .expect("a configuration file");
+        self.revive();
+    }
+
     /// Whether it has been started and has not crashed.
     pub fn is_up(&self) -> bool {
         self.running.lock().is_some()
@@ -160,15 +189,40 @@ impl Server {
 
     /// Sends one command, given as its parts.
     pub fn send<T: FromRedisValue>(&self, parts: impl ToRedisArgs) -> RedisResult<T> {
-        let mut connection =
-            redis::Client::open(self.url())?.get_connection_with_timeout(secs(10))?;
+        redis::Cmd::new().arg(parts).query(&mut self.connect()?)
+    }
+
+    /// Sends a command until it succeeds. A Sentinel closes a server's connections when it changes
+    /// its role.
+    pub(super) fn insist<T: FromRedisValue>(&self, command: &str) -> T {
+        let mut reply = None;
+        wait_until(&format!("{} accepts {command}", self.address()), || {
+            reply = self.try_call(command).ok();
+            reply.is_some()
+        });
+        reply.expect("it was waited for")
+    }
+
+    /// Sends many commands in one pipeline, each as words with spaces between them.
+    pub fn call_all<T: FromRedisValue>(&self, commands: impl Iterator<Item = String>) -> Vec<T> {
+        let mut pipeline = redis::pipe();
+        for command in commands {
+            let words: Vec<_> = command.split_whitespace().collect();
+            pipeline.add_command(redis::Cmd::new()).arg(words);
+        }
+        let replies = self.connect().and_then(|mut to| pipeline.query(&mut to));
+        replies.unwrap_or_else(|error| panic!("a pipeline failed on {}: {error}", self.address()))
+    }
+
+    fn connect(&self) -> RedisResult<redis::Connection> {
+        let connection = redis::Client::open(self.url())?.get_connection_with_timeout(secs(10))?;
         connection.set_read_timeout(Some(secs(10)))?;
-        redis::Cmd::new().arg(parts).query(&mut connection)
+        Ok(connection)
     }
 
     /// One field of `INFO`.
     pub fn info(&self, field: &str) -> Option<String> {
-        let info: String = self.try_call("INFO everything").ok()?;
+        let info: String = self.try_call("INFO all").ok()?;
         let mut fields = info.lines().filter_map(|line| line.split_once(':'));
         fields
             .find(|(name, _)| *name == field)
@@ -177,13 +231,7 @@ impl Server {
 
     /// Its keys that contain `text`, which has no pattern characters.
     pub fn keys(&self, text: &str) -> Vec<Vec<u8>> {
-        // A Sentinel closes a server's connections when it changes its role.
-        let mut keys = None;
-        wait_until(&format!("{} lists its keys", self.address()), || {
-            keys = self.try_call(&format!("KEYS *{text}*")).ok();
-            keys.is_some()
-        });
-        keys.expect("it was waited for")
+        self.insist(&format!("KEYS *{text}*"))
     }
 
     /// The same, as text.
