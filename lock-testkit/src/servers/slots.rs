@@ -3,6 +3,9 @@
 use super::cluster::id;
 use super::{Cluster, Server, wait_until};
 
+/// How many slots go in one pipeline. Valkey 9 stops answering one of `SETSLOT` that is over 16 KiB.
+const BATCH: usize = 128;
+
 impl Cluster {
     /// Moves `slot` key by key, and calls `pause` after each step.
     pub fn migrate(&self, slot: u16, from: &Server, to: &Server, pause: impl FnMut()) {
@@ -17,8 +20,8 @@ impl Cluster {
 
     /// Moves `slots` with their keys, and blocks until every node that is up knows.
     pub fn migrate_all(&self, slots: &[u16], from: &Server, to: &Server) {
-        // A few hundred at a time, so that no slot is on the move for long.
-        for slots in slots.chunks(256) {
+        // A few at a time, so that no slot is on the move for long.
+        for slots in slots.chunks(BATCH) {
             move_keys(slots, from, to, || ());
             hand_over(slots, from, to);
         }
@@ -77,7 +80,9 @@ fn slots_of(owner: &Server, observer: &Server) -> Vec<u16> {
 
 fn set_slots(node: &Server, slots: &[u16], state: &str) {
     let command = |slot| format!("CLUSTER SETSLOT {slot} {state}");
-    node.call_all::<()>(slots.iter().map(command));
+    for slots in slots.chunks(BATCH) {
+        node.call_all::<()>(slots.iter().map(command));
+    }
 }
 
 fn move_keys(slots: &[u16], from: &Server, to: &Server, mut pause: impl FnMut()) {
