@@ -1,3 +1,5 @@
+//! The question to a Cluster node.
+
 use std::collections::BTreeMap;
 
 use lock_core::{Error, Result};

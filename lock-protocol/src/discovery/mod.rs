@@ -4,6 +4,7 @@
 //! only while a majority has just named it.
 
 mod cluster;
+mod electorate;
 mod sentinel;
 mod tally;
 
@@ -23,7 +24,7 @@ use self::tally::{Tally, TopologyView};
 use crate::connection::{Address, Connection, Connector, at, within};
 use crate::topology::{Deployment, Topology};
 
-/// How old the majority's word may be when an answer arrives.
+/// How long ago a majority may have named a primary when its answer arrives.
 ///
 /// Every client relies on every other keeping to this, so it is not a setting.
 pub const FAILOVER_LAG: Duration = millis(250);
@@ -35,6 +36,7 @@ enum Kind {
     Cluster,
 }
 
+/// Asks the peers on demand, and keeps what their majority says.
 pub struct Discovery {
     context: Context,
     connector: Arc<dyn Connector>,
@@ -64,13 +66,13 @@ impl Discovery {
         Some(Self {
             context: context.clone(),
             connector: connector.clone(),
-            kind,
             demand: watch::Sender::new(Moment::START),
-            tally: watch::Sender::new(Tally::new(seeds)),
+            tally: watch::Sender::new(Tally::new(&kind, seeds)),
+            kind,
         })
     }
 
-    /// The primaries, once they are not `known` any more.
+    /// Waits until the primaries differ from `known`, and returns them.
     pub async fn next_primaries(&self, known: &[Primary]) -> Vec<Primary> {
         let mut tally = self.tally.subscribe();
         let changed = tally.wait_for(|tally| tally.primaries() != known).await;
@@ -83,7 +85,7 @@ impl Discovery {
         Moment::START + (self.context.clock.now() - Moment::START).saturating_sub(age)
     }
 
-    /// Has the peers asked, unless their word is younger than `age`.
+    /// Asks the peers again, unless a majority has agreed within the last `age`.
     pub fn refresh(&self, age: Duration) {
         let since = self.ago(age);
         if !self.tally.borrow().is_confirmed_since(since) {
@@ -98,7 +100,7 @@ impl Discovery {
         tally.is_confirmed_since(self.ago(FAILOVER_LAG)) && tally.names(address)
     }
 
-    /// Waits until a majority has spoken, from about now.
+    /// Waits until a majority has agreed within the last [`FAILOVER_LAG`], for at most `limit`.
     pub async fn confirm(&self, limit: Duration) -> Result<()> {
         let since = self.ago(FAILOVER_LAG);
         let give_up = self.context.clock.now() + limit;
@@ -109,7 +111,7 @@ impl Discovery {
                 if tally.is_confirmed_since(since) {
                     return Ok(());
                 } else if tally.all_failed_since(since) || self.context.clock.now() >= give_up {
-                    return Err(tally.failure(&self.kind));
+                    return Err(tally.failure());
                 }
             }
             self.refresh(RETRY);
@@ -128,9 +130,9 @@ impl Discovery {
             .ok_or_else(replaced)
     }
 
-    /// Keeps one inquiry going for each peer. Never returns.
+    /// Polls every peer, and starts on new ones as they are found. Never returns.
     pub async fn run(&self) {
-        let (mut inquiries, mut running) = (FuturesUnordered::new(), BTreeSet::new());
+        let (mut polls, mut running) = (FuturesUnordered::new(), BTreeSet::new());
         let mut tally = self.tally.subscribe();
         loop {
             let new: Vec<Address> = tally
@@ -141,17 +143,17 @@ impl Discovery {
                 .collect();
             for address in new {
                 running.insert(address.clone());
-                inquiries.push(self.inquire(address));
+                polls.push(self.poll_peer(address));
             }
             tokio::select! {
-                Some(address) = inquiries.next() => drop(running.take(&address)),
+                Some(address) = polls.next() => drop(running.take(&address)),
                 _ = tally.changed() => {}
             }
         }
     }
 
-    /// Asks one peer whenever there is demand, until it is no peer any more.
-    async fn inquire(&self, address: Address) -> Address {
+    /// Asks one peer whenever there is demand, until it is no longer a peer. Returns its address.
+    async fn poll_peer(&self, address: Address) -> Address {
         let mut demand = self.demand.subscribe();
         let mut peer = Peer::default();
         while self.tally.borrow().peers().contains(&address) {
@@ -162,7 +164,7 @@ impl Discovery {
             }
             let view = view.map_err(|error| at(&address, error));
             self.tally
-                .send_modify(|tally| tally.hear(&address, asked, view));
+                .send_modify(|tally| tally.record(&address, asked, view));
             let _ = demand.wait_for(|demand| *demand > asked).await;
         }
         self.tally.send_modify(|tally| tally.forget(&address));
@@ -180,17 +182,16 @@ impl Discovery {
         let view = async {
             match &self.kind {
                 Kind::Cluster => cluster::ask(&**connection, address).await,
-                Kind::Sentinel { name } => {
-                    peer.sentinel.ask(&**connection, address, name, now).await
-                }
+                Kind::Sentinel { name } => peer.sentinel.ask(&**connection, name, now).await,
             }
         };
         within(config.timeout, view).await
     }
 }
 
+/// What is kept between two questions to one peer. An error resets it.
 #[derive(Default)]
 struct Peer {
     connection: Option<Box<dyn Connection>>,
-    sentinel: sentinel::Peers,
+    sentinel: sentinel::Membership,
 }

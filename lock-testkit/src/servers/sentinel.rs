@@ -21,8 +21,7 @@ impl SentinelSet {
         let servers = start_many(SERVERS, |index| {
             Server::start_with(&format!("{users}{}", partition::replica_login(index)))
         });
-        servers[1].call::<()>(&format!("REPLICAOF 127.0.0.1 {}", servers[0].port()));
-        servers[1].catch_up_with(&servers[0]);
+        servers[1].replicate(&servers[0]);
         let config = format!(
             "sentinel monitor main 127.0.0.1 {} 2\n\
              sentinel down-after-milliseconds main {down_after_ms}\n\

@@ -242,6 +242,17 @@ impl Server {
             .collect()
     }
 
+    /// Makes it a replica of `primary`, and blocks until it has caught up.
+    pub fn replicate(&self, primary: &Self) {
+        self.call::<()>(&format!("REPLICAOF 127.0.0.1 {}", primary.port()));
+        self.catch_up_with(primary);
+    }
+
+    /// Whether it answers, and says that it is a primary.
+    pub fn is_primary(&self) -> bool {
+        self.info("role").as_deref() == Some("master")
+    }
+
     /// Blocks until this replica has everything that `primary` has now.
     pub fn catch_up_with(&self, primary: &Self) {
         // A write that changes no key, since a new replica is sent nothing until there is one.

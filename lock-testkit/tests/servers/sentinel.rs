@@ -17,6 +17,7 @@ on_each_driver![
     a_holder_that_reaches_both_primaries_follows_the_sentinels,
     a_former_primary_that_was_never_a_replica_starts_a_grace,
     a_holder_survives_a_flush_and_an_empty_restart,
+    a_sentinel_that_has_forgotten_the_others_is_no_majority,
     grants_can_wait_for_the_replica,
     one_listed_sentinel_finds_the_others_and_wrong_urls_say_why,
 ];
@@ -69,28 +70,21 @@ async fn a_crash_that_loses_the_lock<D: Driver>() {
     fails_over::<D>(true, false).await;
 }
 
-/// The Sentinels and the replica lose the primary, which goes on serving the user `app`.
+/// The Sentinels and the replica lose the primary, which goes on serving clients.
 async fn split_brain<D: Driver>(holder_is_cut_off: bool) -> (SentinelSet, Contest) {
     let set = SentinelSet::start(SOON_DOWN);
     set.agree_on_a_leader();
-    for server in &set.servers {
-        server.call::<()>("ACL SETUSER app on >secret ~* &* +@all");
-    }
-    let contest = Contest::start::<D>(&set.url().replace("://", "://app:secret@")).await;
+    let contest = Contest::start::<D>(&set.url()).await;
     if holder_is_cut_off {
         for server in set.sentinels.iter().chain(&set.servers[1..]) {
             contest.holder.link.cut_from(server.address());
         }
     }
-    set.servers[0].call::<()>("ACL SETUSER default -@all +client");
-    set.servers[0].call::<()>("CLIENT KILL USER default");
+    set.isolate(&[&set.servers[0]]);
     wait_until("the replica is the primary", || {
         set.is_primary(&set.servers[1])
     });
-    let old = ::redis::Client::open(set.servers[0].url().replace("://", "://app:secret@")).unwrap();
-    ::redis::Cmd::set("still", "writable")
-        .exec(&mut old.get_connection().unwrap())
-        .unwrap();
+    set.servers[0].call::<()>("SET still writable");
     (set, contest)
 }
 
@@ -176,4 +170,26 @@ async fn one_listed_sentinel_finds_the_others_and_wrong_urls_say_why<D: Driver>(
             .is_err_and(|e| e.is_unreachable())
     })
     .await;
+}
+
+/// It knows no peers, so by its own account it is a majority.
+async fn a_sentinel_that_has_forgotten_the_others_is_no_majority<D: Driver>() {
+    let set = SentinelSet::start(NEVER_DOWN);
+    let ([old, new], forgetful) = ([&set.servers[0], &set.servers[1]], &set.sentinels[2]);
+    forgetful.crash();
+    set.fail_over_to(new);
+    // No other Sentinel may greet it, or demote the old primary.
+    set.sentinels[..2].iter().for_each(Server::crash);
+    old.call::<()>("REPLICAOF NO ONE");
+    forgetful.restart_from_first_config();
+    let (_, named): (String, u16) = forgetful.call("SENTINEL GET-MASTER-ADDR-BY-NAME main");
+    assert_eq!(named, old.port());
+    let peers: Vec<::redis::Value> = forgetful.call("SENTINEL SENTINELS main");
+    assert_eq!(peers, []);
+
+    let error = distlock::connect(&D::url(&set.url())).await.unwrap_err();
+    assert!(
+        matches!(&error, Error::Unreachable(why) if why.contains("no majority")),
+        "{error}"
+    );
 }
