@@ -2,6 +2,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::options::check_lease;
+use crate::recovery::Trust;
 use crate::{Error, Result, millis, secs};
 
 const MAX_PREFIX_BYTES: usize = 1024;
@@ -33,31 +34,48 @@ pub struct Config {
     pub timeout: Duration,
     /// How long a new connection may take, with its handshake. Default 5 s.
     pub connect_timeout: Duration,
-    /// How long a server that may have lost locks grants none. Default 30 s.
+    /// How long a server that may have lost locks grants none. Default 10 s.
     ///
-    /// No guard trusts one confirmation for longer than this, so a shorter grace also means more
-    /// renewals, and shorter outages survived. Zero turns both off, and allows two holders after a
-    /// restart: it suits locks that only save work.
+    /// No guard is valid for longer than this after its client last verified the server, so it is
+    /// also about the longest outage that a holder survives. Give all clients of a prefix the same
+    /// grace. Zero allows two holders after a restart: it suits tests, and locks that only save work.
     pub recovery_grace: Duration,
-    /// Accepts a server that evicts keys when its memory is full. Default `false`.
+    /// Accepts a server with an `allkeys-*` eviction policy. Default `false`.
     ///
-    /// An evicted lock has two holders until the first one's next renewal tells it.
+    /// An evicted lock has two holders until the first one's next renewal tells it. A `volatile-*`
+    /// policy is safe, and needs no setting.
     pub allow_eviction: bool,
+    /// Accepts a server that hides its identity or its eviction policy from `INFO`. Default `false`.
+    ///
+    /// A new client then cannot tell that the server has come back with old data, and may enter
+    /// beside a holder.
+    pub allow_unverified: bool,
     /// How many replicas must confirm each grant and renewal. Default 0.
     ///
-    /// Exclusion does not rest on it. It narrows the one known gap, in which a client with no history
-    /// meets a promoted replica that never received anything, and costs a round trip to the replicas.
+    /// Exclusion does not rest on it. It makes a failover less likely to forget a period, and costs a
+    /// round trip to the replicas.
     pub confirm_replicas: u16,
-    /// Keeps each script call within one hash slot, as on Cluster. Default `false`.
+    /// Runs the client's connections and renewals on a thread of distlock's. Default `true`.
     ///
-    /// For a proxy that looks like one server and has shards behind it. All clients of a prefix must
-    /// agree on this.
-    pub slot_per_batch: bool,
-    /// Runs the client's connections and renewals on a thread of distlock's. Default `false`.
-    ///
-    /// For programs whose work blocks their runtime for a good part of a lease. It costs each call a
-    /// switch of threads.
+    /// Without it they run on the runtime that connected, which saves each call a switch of threads
+    /// and loses the locks if that runtime is blocked for long. A store in memory stays on a runtime
+    /// with a single thread either way, so that it follows paused time.
     pub own_thread: bool,
+    /// What connecting does about a pause.
+    #[doc(hidden)]
+    pub startup: Startup,
+}
+
+/// What connecting does about a pause. The `distlock` command chooses by its subcommand.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Startup {
+    /// It waits for the pause to end.
+    AwaitPause,
+    /// It returns at once, and leaves the waiting to the calls.
+    SkipPause,
+    /// The client only looks at locks, or breaks them. It neither starts a pause nor waits for one.
+    ReadOnly,
 }
 
 impl Default for Config {
@@ -68,11 +86,12 @@ impl Default for Config {
             wait: secs(10),
             timeout: secs(2),
             connect_timeout: secs(5),
-            recovery_grace: secs(30),
+            recovery_grace: secs(10),
             allow_eviction: false,
             confirm_replicas: 0,
-            slot_per_batch: false,
-            own_thread: false,
+            allow_unverified: false,
+            own_thread: true,
+            startup: Startup::AwaitPause,
         }
     }
 }
@@ -98,8 +117,24 @@ impl Config {
         recovery_grace: Duration,
         allow_eviction: bool,
         confirm_replicas: u16,
-        slot_per_batch: bool,
+        allow_unverified: bool,
         own_thread: bool,
+    }
+
+    /// Sets [`startup`](field@Self::startup).
+    #[doc(hidden)]
+    #[must_use]
+    pub fn startup(mut self, startup: Startup) -> Self {
+        self.startup = startup;
+        self
+    }
+
+    /// How often a client that is using locks verifies the server. Each time renews its trust.
+    pub(crate) fn check_interval(&self) -> Duration {
+        match self.recovery_grace {
+            Duration::ZERO => Trust::INTERVAL,
+            grace => Trust::INTERVAL.min(grace / 10),
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

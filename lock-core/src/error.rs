@@ -31,7 +31,13 @@ pub enum Error {
     Unreachable(String),
 
     /// The server may have forgotten locks, and grants none while their holders take them back.
-    #[error("the lock server is recovering from a loss of data; try again in {remaining:.1?}")]
+    ///
+    /// Only a try and a call with an explicit [`wait`](crate::LockRequest::wait) end with this.
+    #[error(
+        "the lock server is recovering, and grants no lock for another {remaining:.1?}: after a \
+         restart, a failover or a flush, or on first use, it may lack locks that are still held. \
+         Tests can skip this pause with `recovery_grace=0`"
+    )]
     Recovering {
         /// The time until the server grants locks again.
         remaining: Duration,

@@ -73,7 +73,7 @@ pub trait DistributedLockExt: DistributedLock {
 
     /// Takes over the lock that [`Guard::into_ticket`] gave up, with a new fence and lease.
     ///
-    /// It never waits. [`Error::Lost`](crate::Error::Lost) means that the ticket has expired or has
+    /// It waits for no other holder. [`Error::Lost`](crate::Error::Lost) means that the ticket has expired or has
     /// been redeemed.
     fn redeem<'a>(&'a self, ticket: &'a Ticket) -> LockRequest<'a, Self> {
         LockRequest::new(self, Target::Ticket(ticket), ticket.access)

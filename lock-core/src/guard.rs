@@ -10,7 +10,7 @@ use tracing::Span;
 
 use crate::engine::{Answer, Desk, Reply, Shared, Tenure, too_slow};
 use crate::hold::{Hold, Remains, weight};
-use crate::options::{Bounds, check_lease};
+use crate::options::{Bounds, ReservedUntil, check_lease};
 use crate::time::Moment;
 use crate::{Access, Error, Result, Ticket};
 
@@ -214,13 +214,18 @@ impl Guard {
         Err(too_slow(lease))
     }
 
-    /// Applies `bounds` from the moment `start`. The lease comes first, so that they outlast a crash.
+    /// Applies `bounds` from the moment `start`. The server hears first, so that they outlast a crash.
     pub(crate) async fn bound(&self, bounds: Bounds, start: Moment) -> Result<()> {
-        let until = start + bounds.at_least;
-        self.renew_each(|tenure, desk| Ok(tenure.lengthen(until - desk.now, desk)))
-            .await?;
-        let apply = |tenure: &mut Tenure, _: &mut Desk| {
-            tenure.bound(bounds, start);
+        if !bounds.at_least.is_zero() {
+            let (until, period) = (start + bounds.at_least, None);
+            let reserve = |tenure: &mut Tenure, desk: &mut Desk| {
+                tenure.reserve_until(ReservedUntil { until, period });
+                Ok(Some(tenure.extend(until - desk.now, desk)))
+            };
+            self.renew_each(reserve).await?;
+        }
+        let apply = |tenure: &mut Tenure, desk: &mut Desk| {
+            tenure.bound(bounds, start, desk);
             Ok(None)
         };
         self.renew_each(apply).await

@@ -1,6 +1,6 @@
 use std::num::NonZeroU64;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use tokio::sync::Notify;
 
@@ -37,6 +37,8 @@ pub(crate) struct Hold {
     pub fence: AtomicU64,
     pub deadline: AtomicU64,
     pub guards: AtomicU64,
+    /// Whether the call that it was granted to has been polled since, and so has its guard.
+    pub is_collected: AtomicBool,
     pub lost: Notify,
 }
 
@@ -60,6 +62,14 @@ pub(crate) fn weight(access: Access) -> u64 {
 impl Hold {
     pub fn fence(&self) -> u64 {
         self.fence.load(SeqCst)
+    }
+
+    pub fn collect(&self) {
+        self.is_collected.store(true, SeqCst);
+    }
+
+    pub fn is_collected(&self) -> bool {
+        self.is_collected.load(SeqCst)
     }
 
     pub fn raise_fence(&self, fence: u64) {
@@ -143,6 +153,7 @@ mod tests {
             fence: 1.into(),
             deadline: 100.into(),
             guards: 1.into(),
+            is_collected: true.into(),
             lost: Notify::new(),
         };
         assert_eq!(hold.valid_until(at(99)), Some(at(100)));

@@ -29,6 +29,13 @@ pub struct LockInfo {
 pub enum Holder {
     /// A distlock client.
     Client(ClientHold),
+    /// A run of `once_per` that has ended. The lock stays taken to the end of its period, and
+    /// breaking it lets the job run again.
+    FinishedPeriod(ClientHold),
+    /// A hold that has ended, and keeps the lock taken for the rest of its `hold_at_least`.
+    Reserved(ClientHold),
+    /// A hold that was given up for a ticket, and waits for its redeemer.
+    Ticket(ClientHold),
     /// Another program, such as one that uses `SET ... NX PX`.
     Foreign {
         /// The start of the value that it stored, as text.
@@ -67,12 +74,26 @@ pub struct ClientHold {
 }
 
 impl LockInfo {
-    /// The first holder that is a distlock client.
+    /// The first distlock client that holds the lock now. A finished period, a reservation and a
+    /// ticket do not count.
     pub fn holder(&self) -> Option<&ClientHold> {
         self.holders.iter().find_map(|holder| match holder {
             Holder::Client(hold) => Some(hold),
-            Holder::Foreign { .. } => None,
+            _ => None,
         })
+    }
+}
+
+impl Holder {
+    /// The hold that this is, or is left from. `None` for another program's lock.
+    pub fn hold(&self) -> Option<&ClientHold> {
+        match self {
+            Self::Client(hold)
+            | Self::FinishedPeriod(hold)
+            | Self::Reserved(hold)
+            | Self::Ticket(hold) => Some(hold),
+            Self::Foreign { .. } => None,
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 //! renewal, re-entrancy and cancellation live in the engine, so a backend only has to be a store.
 //! [`MemoryLock`] is the backend that needs no server.
 //!
-//! [`store`] and [`time`] are for backends, which depend on one exact version: any release may
+//! [`store`], [`recovery`] and [`time`] are for backends, which depend on one exact version: any release may
 //! change them.
 
 mod access;
@@ -22,6 +22,7 @@ mod lock;
 pub mod memory;
 mod name;
 mod options;
+pub mod recovery;
 mod request;
 mod scope;
 pub mod store;
@@ -30,7 +31,7 @@ mod ticket;
 pub mod time;
 
 pub use access::Access;
-pub use config::Config;
+pub use config::{Config, Startup};
 pub use election::{Election, Leader};
 pub use engine::Engine;
 pub use error::{Error, Result};

@@ -1,13 +1,16 @@
 use std::num::NonZeroU64;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use crate::store::Approach;
+use crate::store::{Approach, Period};
+use crate::time::Moment;
 use crate::{Access, Config, Error, Result, millis, secs};
 
 const LEASES: RangeInclusive<Duration> = millis(10)..=secs(30 * 24 * 3600);
 const MAX_LABEL_BYTES: usize = 1024;
+/// A short period shortens the default lease only this far, since a hiccup would end a shorter one.
+const SHORTEST_PERIODS_LEASE: Duration = secs(1);
 
 /// The options of one acquisition. Those left out come from the client's [`Config`].
 ///
@@ -31,7 +34,8 @@ pub struct Options {
     pub hold_at_least: Option<Duration>,
     /// When the lock is lost, even if its guard lives on.
     pub hold_at_most: Option<Duration>,
-    pub(crate) is_new_owner: bool,
+    /// The length of the periods, for `once_per`.
+    pub(crate) period: Option<Duration>,
 }
 
 /// What a hold is asked for with. Tasks pass a hold to each other only on equal terms.
@@ -49,6 +53,15 @@ pub(crate) struct Terms {
     pub reenters: bool,
     /// The hold is neither passed between tasks nor shared by readers.
     pub private: bool,
+    /// How long the lock stays taken without its holder.
+    pub reserved: Option<Box<ReservedUntil>>,
+}
+
+/// A [`Reservation`](crate::store::Reservation) on the client's clock.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ReservedUntil {
+    pub until: Moment,
+    pub period: Option<Period>,
 }
 
 impl Terms {
@@ -58,15 +71,12 @@ impl Terms {
     }
 }
 
-/// When a period ends on the server's clock, and its length.
-pub(crate) type PeriodEnd = (SystemTime, Duration);
-
 /// The shortest and the longest that a lock is to be held.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Bounds {
     pub at_least: Duration,
-    /// It also lasts until then, on the server's clock.
-    pub until: Option<PeriodEnd>,
+    /// It also lasts to the end of the current period of this length.
+    pub period: Option<Duration>,
     pub at_most: Option<Duration>,
 }
 
@@ -96,6 +106,8 @@ impl Bounds {
 pub(crate) struct Patience {
     pub wait: Duration,
     pub retry: Option<Retry>,
+    /// Whether a pause of the server stops the clock of the wait.
+    pub waits_out_pause: bool,
 }
 
 impl Options {
@@ -103,11 +115,15 @@ impl Options {
         self.access.check()?;
         let bounds = Bounds {
             at_least: self.hold_at_least.unwrap_or_default(),
-            until: None,
+            period: self.period,
             at_most: self.hold_at_most,
         };
         bounds.check()?;
-        let mut lease = check_lease(self.lease.unwrap_or(config.lease))?;
+        // The lease of a run that crashes must not take the next period with it.
+        let longest = self
+            .period
+            .map_or(Duration::MAX, |p| p.max(SHORTEST_PERIODS_LEASE));
+        let mut lease = check_lease(self.lease.unwrap_or(config.lease.min(longest)))?;
         if let Some(at_most) = bounds.at_most {
             lease = lease.min(check_lease(at_most)?);
         }
@@ -130,11 +146,16 @@ impl Options {
             access: self.access,
             bypass: None,
             set: None,
-            reenters: !self.is_new_owner && self.access.reenters(),
+            reenters: self.period.is_none() && self.access.reenters(),
             private: bounds != Bounds::default(),
+            reserved: None,
         };
-        let retry = self.retry;
-        Ok((terms, Patience { wait, retry }, bounds))
+        let patience = Patience {
+            wait,
+            retry: self.retry,
+            waits_out_pause: self.wait.is_none() || self.period.is_some(),
+        };
+        Ok((terms, patience, bounds))
     }
 }
 
@@ -142,6 +163,13 @@ impl Patience {
     pub const NONE: Self = Self {
         wait: Duration::ZERO,
         retry: None,
+        waits_out_pause: false,
+    };
+
+    /// One try, at the end of any pause.
+    pub const AFTER_PAUSE: Self = Self {
+        waits_out_pause: true,
+        ..Self::NONE
     };
 
     /// The whole wait, for a caller that has nobody to ask.

@@ -1,12 +1,12 @@
 //! Calls that have not started yet, and their options.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Map};
 
-use crate::options::{Bounds, check_period};
-use crate::{Access, DistributedLock, Error, Guard, Options, Result, Ticket, millis, scope};
+use crate::options::check_period;
+use crate::{Access, DistributedLock, Error, Guard, Options, Result, Ticket, scope};
 
 /// The methods that set the [`Options`] at `self.$path`.
 macro_rules! option_setters {
@@ -15,7 +15,9 @@ macro_rules! option_setters {
         /// `Duration::MAX` never gives up.
         ///
         /// The wait goes on through an outage. If it ends in one, the error is
-        /// [`Error::Unreachable`](crate::Error::Unreachable).
+        /// [`Error::Unreachable`](crate::Error::Unreachable). A pause of the server counts against
+        /// this wait, which then ends with [`Error::Recovering`](crate::Error::Recovering). It does
+        /// not count against the client's default wait.
         pub fn wait(mut self, wait: Duration) -> Self {
             self.$($path).+.wait = Some(wait);
             self
@@ -48,7 +50,7 @@ macro_rules! option_setters {
 
         /// Keeps the lock taken for this long, up to 30 days, even if its holder lets go or crashes.
         ///
-        /// Once the holder is gone, a server that loses its data forgets this.
+        /// If the server loses its data meanwhile, this client writes it back.
         pub fn hold_at_least(mut self, time: Duration) -> Self {
             self.$($path).+.hold_at_least = Some(time);
             self
@@ -144,11 +146,11 @@ impl<L: DistributedLock + ?Sized> TryLockRequest<'_, L> {
     /// of a day starts at midnight UTC. Among callers that all do this, at most one gets a guard in
     /// each, and none while an earlier guard is held. A holder that fails has still used its period.
     ///
-    /// Once the holder is gone, a server that loses its data forgets that, and gives the period to
-    /// one more caller.
+    /// A call just before a boundary waits for it, and a call during a pause of the server waits for
+    /// its end. The default lease is cut to the period, so that a crash does not cost the next run.
+    /// If the server loses its data, each live client that has seen the period writes it back.
     pub async fn once_per(mut self, period: Duration) -> Result<Option<Guard>> {
-        let (period, locks) = (check_period(period)?, self.0.locks);
-        self.0.options.is_new_owner = true;
+        self.0.options.period = Some(check_period(period)?);
         if self.0.options.access != Access::Exclusive || self.0.options.hold_at_most.is_some() {
             return Err(Error::Invalid(
                 "`once_per` needs the whole lock for the whole period, so it does not go with \
@@ -156,27 +158,7 @@ impl<L: DistributedLock + ?Sized> TryLockRequest<'_, L> {
                     .into(),
             ));
         }
-        let Some(guard) = self.await? else {
-            return Ok(None);
-        };
-        let start = guard.shared.now();
-        let info = locks.info(guard.name()).await?;
-        let own = info.as_ref().and_then(|info| info.holder());
-        let own = own.filter(|hold| hold.fence == guard.fence());
-        let granted = own.ok_or_else(|| guard.lost_error())?.held_since;
-        let since_epoch = granted
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default();
-        let left =
-            period - Duration::from_nanos((since_epoch.as_nanos() % period.as_nanos()) as u64);
-        let bounds = Bounds {
-            // The server rounds its clock down to a millisecond.
-            at_least: left + millis(1),
-            until: granted.checked_add(left).map(|end| (end, period)),
-            at_most: None,
-        };
-        guard.bound(bounds, start).await?;
-        Ok(Some(guard))
+        self.await
     }
 }
 

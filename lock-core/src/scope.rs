@@ -5,7 +5,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tokio::task;
 use tracing::Instrument;
 
 use crate::hold::Hold;
@@ -18,6 +20,9 @@ tokio::task_local! {
 /// One running closure.
 struct Level {
     client: u64,
+    /// The task that is polling it. The tasks of a `LocalSet` run inside the poll of another, and so
+    /// see its task-locals.
+    task: Mutex<Option<task::Id>>,
     /// Sorted by name.
     held: Vec<Arc<Held>>,
     outer: Option<Arc<Level>>,
@@ -42,8 +47,9 @@ pub(crate) fn share(access: Access) -> u32 {
 pub(crate) fn find(client: u64, name: &str) -> Option<Arc<Held>> {
     let search = |innermost: &Arc<Level>| {
         let levels = std::iter::successors(Some(innermost), |level| level.outer.as_ref());
+        let task = task::try_id();
         levels
-            .filter(|level| level.client == client)
+            .filter(|level| level.client == client && *level.task.lock() == task)
             .find_map(|level| {
                 let index = level
                     .held
@@ -64,12 +70,13 @@ pub(crate) async fn run<T>(guard: Guard, body: impl AsyncFnOnce(&Guard) -> T) ->
     let reentrant = guard.parts().filter(|part| part.access.reenters());
     let level = Arc::new(Level {
         client: guard.shared.context.client,
+        task: Mutex::default(),
         held: reentrant.map(held).map(Arc::new).collect(),
         outer: INNERMOST.try_with(Arc::clone).ok(),
     });
     let value = {
         let body = async { body(&guard).await }.instrument(guard.span());
-        let mut body = pin!(INNERMOST.scope(level, body));
+        let mut body = pin!(INNERMOST.scope(level.clone(), body));
         let mut lost = pin!(guard.lost());
         let mut resumed = false;
         poll_fn(|cx| {
@@ -77,6 +84,7 @@ pub(crate) async fn run<T>(guard: Guard, body: impl AsyncFnOnce(&Guard) -> T) ->
             if std::mem::replace(&mut resumed, true) && !guard.is_held() {
                 return Poll::Ready(None);
             }
+            *level.task.lock() = task::try_id();
             match body.as_mut().poll(cx) {
                 Poll::Ready(value) => Poll::Ready(Some(value)),
                 Poll::Pending => lost.as_mut().poll(cx).map(|()| None),

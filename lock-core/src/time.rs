@@ -20,7 +20,12 @@ pub const fn millis(milliseconds: u64) -> Duration {
 
 /// The part of `lease` that a holder may count on, given that clocks drift and servers round.
 pub(crate) fn validity(lease: Duration) -> Duration {
-    lease.saturating_sub(lease / 100 + millis(2))
+    lease.saturating_sub(drift(lease))
+}
+
+/// By how much two clocks may differ in measuring `time`.
+pub(crate) fn drift(time: Duration) -> Duration {
+    time / 100 + millis(2)
 }
 
 /// The pause before the next try, after `failures` in a row.

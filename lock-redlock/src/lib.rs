@@ -35,7 +35,8 @@ use self::store::QuorumStore;
 pub struct Redlock(Engine);
 
 impl Redlock {
-    /// Connects, as soon as a majority answers. The other nodes join when they can.
+    /// Connects, as soon as a majority answers and has ended any pause. The other nodes join when
+    /// they can.
     ///
     /// It refuses an empty quorum, a server that is in it twice, and a node that is a replica.
     pub async fn connect(quorum: Quorum, config: Config) -> Result<Self> {

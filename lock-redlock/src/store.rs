@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use lock_core::store::{Context, Event, Name, Report, Request, Store};
 use lock_core::time::Moment;
-use lock_core::{Error, Result, millis};
+use lock_core::{Error, Result, Startup, millis};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -101,9 +101,7 @@ impl QuorumStore {
                 None if answered > self.nodes.len() / 2 => return Ok(()),
                 None => return Err(self.apply(|council| council.members.no_majority(|_| None))),
             }
-            // Blank nodes are of no use until all have answered.
-            let all_blank = self.apply(|council| council.members.all_heard_are_blank());
-            if answered > self.nodes.len() / 2 && !all_blank {
+            if answered > self.nodes.len() / 2 {
                 stragglers_until = stragglers_until.min(self.context.clock.now() + STRAGGLERS);
             }
         }
@@ -150,16 +148,19 @@ impl Store for QuorumStore {
 
     async fn ready(&self) -> Result<()> {
         self.greet().await?;
-        // A new set is founded within a round trip or two, by this client or by another.
-        let give_up = self.context.clock.now() + self.context.config.timeout;
+        let (config, clock) = (&self.context.config, &self.context.clock);
+        // Nodes are admitted within a round trip or two, by this client or by another.
+        let mut give_up = clock.now() + config.timeout;
         loop {
-            match self.apply(Council::opening)? {
-                Opening::Unclear if self.context.clock.now() < give_up => sleep(OPENING_POLL).await,
-                Opening::Settling(time) => {
-                    sleep(time).await;
-                    return Ok(());
+            match (self.apply(Council::opening)?, config.startup) {
+                (Opening::Paused(left), Startup::AwaitPause) => {
+                    clock.sleep_until(clock.now() + left).await;
+                    give_up = clock.now() + config.timeout;
                 }
-                Opening::Unclear | Opening::Done => return Ok(()),
+                (Opening::Unclear, Startup::AwaitPause) if clock.now() < give_up => {
+                    sleep(OPENING_POLL).await;
+                }
+                _ => return Ok(()),
             }
         }
     }

@@ -31,7 +31,12 @@ impl Engine {
             {
                 return Ok(guard);
             }
-            let call = pin!(self.take_on(name, held, terms, patience));
+            let call = pin!(async {
+                match bounds.period {
+                    Some(length) => Box::pin(self.take_period(name, length, terms, patience)).await,
+                    None => self.take_on(name, held, terms, patience).await,
+                }
+            });
             self.deliver((name, terms.access), patience, bounds, call)
                 .await
         }
@@ -147,7 +152,7 @@ pub async fn wait(
             Box::pin(guard.extend(terms.lease)).await?;
             return Ok((guard, entry));
         }
-        let give_up = *give_up.get_or_insert(arrived + patience.longest());
+        let give_up = *give_up.get_or_insert(fresh_until.max(arrived + patience.longest()));
         if now > give_up + shared.context.config.timeout {
             return Err(place::too_slow(terms.lease));
         }
@@ -208,6 +213,7 @@ impl<'a> Waiting<'a> {
             entry,
             fresh_until,
         } = answer.unwrap_or(Err(Error::Closed))?;
+        hold.collect();
         Ok((
             Guard::new(self.shared.clone(), hold, self.access),
             entry,

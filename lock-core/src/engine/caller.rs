@@ -3,7 +3,8 @@ use std::thread::{self, ThreadId};
 
 use crate::hold::OwnerId;
 use crate::options::Terms;
-use crate::store::{About, Stake};
+use crate::store::{About, Reservation, Stake};
+use crate::time::Moment;
 
 /// Who is asking. Only `owner` decides anything: the rest is for messages.
 #[derive(Debug, Clone)]
@@ -34,7 +35,8 @@ impl Caller {
     }
 
     /// What the server is told of its hold on these `terms`, which has `count` guards.
-    pub fn stake(&self, terms: &Terms, count: u32) -> Stake {
+    pub fn stake(&self, terms: &Terms, count: u32, now: Moment) -> Stake {
+        let reserved = terms.reserved.as_ref();
         Stake {
             access: terms.access,
             seats: None,
@@ -43,6 +45,7 @@ impl Caller {
                 thread: self.thread.clone(),
                 label: terms.label.clone(),
             },
+            reservation: reserved.and_then(|r| Reservation::of(r.until - now, r.period)),
         }
     }
 }

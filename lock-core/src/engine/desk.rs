@@ -3,7 +3,9 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use super::exit::Exit;
+use super::reservations::Remembered;
 use super::timers::{Alarm, Timer, Timers};
+use super::waiter::PauseMeter;
 use crate::store::{Context, Name, Op, Request, Token};
 use crate::time::{Moment, validity};
 
@@ -14,10 +16,14 @@ pub type Map<K, V> = std::collections::HashMap<K, V, FixedState>;
 pub struct Desk {
     pub now: Moment,
     pub timeout: Duration,
-    /// The longest that one confirmation is believed. A recovery grace outlasts it.
+    /// The longest that a guard is valid after the server was last verified. A recovery grace outlasts it.
     pub trust: Duration,
     pub outbox: Vec<Request>,
     pub exits: Map<Token, Exit>,
+    /// By the heir of their hold's token.
+    pub reservations: Map<Token, Remembered>,
+    /// The pauses that any call has met.
+    pub pauses: PauseMeter,
     pub random: fastrand::Rng,
     pub client: u64,
     pub timers: Timers,
@@ -36,6 +42,8 @@ impl Desk {
             trust,
             outbox: Vec::new(),
             exits: Map::with_hasher(FixedState::with_seed(context.client)),
+            reservations: Map::with_hasher(FixedState::with_seed(context.client)),
+            pauses: PauseMeter::default(),
             random: fastrand::Rng::with_seed(context.client),
             client: context.client,
             serial: 0,

@@ -12,10 +12,8 @@ use super::desk::Desk;
 use super::state::State;
 use crate::store::{Context, Event, Store};
 use crate::time::Moment;
-use crate::{Error, Result, millis, secs};
+use crate::{Error, Result, millis};
 
-/// How often a client that is using locks looks whether the server has forgotten them.
-const CHECK_INTERVAL: Duration = secs(1);
 /// How often a client that is ending looks whether its last releases have left.
 const FLUSH_POLL: Duration = millis(1);
 
@@ -23,6 +21,7 @@ const FLUSH_POLL: Duration = millis(1);
 pub struct Shared {
     pub context: Context,
     pub store: Arc<dyn Store>,
+    check_interval: Duration,
     core: Mutex<Core>,
     wake_driver: Notify,
     driver_ended: Notify,
@@ -63,6 +62,7 @@ impl Shared {
             blocking_budget: context.config.timeout,
         };
         Arc::new(Self {
+            check_interval: context.config.check_interval(),
             context,
             store,
             core: Mutex::new(core),
@@ -84,15 +84,36 @@ impl Shared {
         if !desk.outbox.is_empty() {
             self.store.send(&mut desk.outbox);
         }
-        if core.check_at == Moment::NEVER && core.state.names().len() > 0 {
-            core.check_at = core.state.desk.now + CHECK_INTERVAL;
-        }
+        core.check_at = core.check_at.min(self.next_check(&core.state));
         let due = core.due();
         if due < core.driver_wakes_at || core.is_ending() {
             core.driver_wakes_at = due;
             self.wake_driver.notify_one();
         }
         (result, core)
+    }
+
+    /// When to look whether the server has forgotten anything, counting from now.
+    fn next_check(&self, state: &State) -> Moment {
+        if state.names().len() > 0 {
+            state.desk.now + self.check_interval
+        } else if !state.desk.reservations.is_empty() {
+            // That is still soon enough to restore them within a pause.
+            state.desk.now + 3 * self.check_interval
+        } else {
+            Moment::NEVER
+        }
+    }
+
+    /// Whether the driver belongs on distlock's thread, where no task of the caller's can block it.
+    fn wants_own_thread(&self) -> bool {
+        // Only a runtime with a single thread can have paused time, which a store in memory follows.
+        let is_threaded = |runtime: runtime::Handle| {
+            runtime.runtime_flavor() == runtime::RuntimeFlavor::MultiThread
+        };
+        self.context.config.own_thread
+            && (self.context.clock.is_real()
+                || runtime::Handle::try_current().is_ok_and(is_threaded))
     }
 
     /// Changes the state for a caller that is being polled, so its runtime is alive.
@@ -107,7 +128,7 @@ impl Shared {
 
     fn start_tasks(self: &Arc<Self>, mut core: MutexGuard<'_, Core>) {
         if core.driver.is_none()
-            && self.context.config.own_thread
+            && self.wants_own_thread()
             && let Ok(background) = background::runtime()
         {
             core.driver = Some(Host::OwnThread { watched: false });
@@ -233,15 +254,15 @@ impl Shared {
         let now = self.now();
         core.state.desk.now = now;
         core.state.fire_timers();
-        if !core.state.desk.outbox.is_empty() {
-            self.store.send(&mut core.state.desk.outbox);
-        }
         if core.check_at <= now {
-            core.check_at = Moment::NEVER;
-            if core.state.names().len() > 0 {
-                core.check_at = now + CHECK_INTERVAL;
+            core.state.desk.tend_reservations();
+            core.check_at = self.next_check(&core.state);
+            if core.check_at != Moment::NEVER {
                 self.store.check(&mut core.state.names());
             }
+        }
+        if !core.state.desk.outbox.is_empty() {
+            self.store.send(&mut core.state.desk.outbox);
         }
         core.driver_wakes_at = core.due();
         if core.is_ending() {

@@ -1,12 +1,12 @@
 //! Releases. An exit outlives its caller, and ends when the token can hold nothing any more.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::desk::Desk;
+use super::reservations::Reserved;
 use super::tenure::{Releaser, Reply};
 use super::timers::{Alarm, Timer};
-use crate::options::PeriodEnd;
-use crate::store::{End, Heir, Name, Op, Outcome, Request, Token, expired_by, in_doubt_until};
+use crate::store::{Name, Op, Outcome, Request, Retain, Token, expired_by, in_doubt_until};
 use crate::time::{Moment, backoff};
 use crate::{Error, Result};
 
@@ -25,18 +25,9 @@ pub struct Claim {
 /// What the release of a claim leaves behind.
 pub enum Legacy {
     Nothing,
-    Until(Box<Reservation>),
+    Reserved(Box<Reserved>),
     /// The lock waits for the redeemer of the ticket with this token.
     Ticket(Token),
-}
-
-/// The lock stays taken until both of these have come.
-#[derive(Clone, Copy, Default)]
-pub struct Reservation {
-    /// On the client's clock.
-    pub until: Moment,
-    /// On the server's.
-    pub period_end: Option<PeriodEnd>,
 }
 
 impl Claim {
@@ -76,19 +67,13 @@ impl Claim {
         self.stored_until = self.stored_until.max(expired_by(at, lease));
     }
 
-    pub fn heir(&self, now: Moment) -> Option<Heir> {
-        let (token, end) = match self.legacy {
-            Legacy::Until(ref kept) if kept.until > now || kept.period_end.is_some() => {
-                let long_past = (SystemTime::UNIX_EPOCH, Duration::ZERO);
-                let (after, (at, leeway)) =
-                    (kept.until - now, kept.period_end.unwrap_or(long_past));
-                (self.token, Some(End { after, at, leeway }))
-            }
-            Legacy::Ticket(token) => (token, None),
-            Legacy::Until(..) | Legacy::Nothing => return None,
-        };
-        let token = token.heir();
-        Some(Heir { token, end })
+    /// What a release at `now` has to leave behind.
+    pub fn retained(&self, now: Moment) -> Option<Retain> {
+        match &self.legacy {
+            Legacy::Reserved(reserved) => reserved.at(now).map(Retain::Reservation),
+            Legacy::Ticket(token) => Some(Retain::Ticket(token.heir())),
+            Legacy::Nothing => None,
+        }
     }
 
     fn is_void(&self, now: Moment) -> bool {
@@ -176,7 +161,7 @@ impl Desk {
             return self.timers.clear(&mut exit.timer);
         }
         if exit.next_release() <= now {
-            self.send(&exit.name, token, Op::Release(exit.claim.heir(now)));
+            self.send(&exit.name, token, Op::Release(exit.claim.retained(now)));
             let last = exit.claim.unanswered == 0 && exit.claim.doubt_until <= now;
             exit.stage = Stage::Sent { last };
         }

@@ -5,8 +5,8 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 
 use super::Engine;
-use super::tenure::Tenure;
-use crate::store::{Fence, Name, Outcome, Snapshot, Stored, Token};
+use crate::recovery::Pause;
+use crate::store::{Fence, HoldState, Name, Outcome, Snapshot, Stored, Token};
 use crate::time::backoff;
 use crate::{ClientHold, Error, Holder, LockInfo, Result};
 
@@ -18,6 +18,12 @@ impl Engine {
         let name = Name::new(name)?;
         let snapshot = self.snapshot(&name).await?;
         Ok(self.present(&name, snapshot))
+    }
+
+    /// The pause that keeps this client from the lock `name`, if there is one. It writes nothing.
+    #[doc(hidden)]
+    pub async fn pause(&self, name: &str) -> Result<Option<Pause>> {
+        Ok(self.snapshot(&Name::new(name)?).await?.pause)
     }
 
     pub(crate) fn describe_all<'a>(&'a self, prefix: &'a str) -> BoxStream<'a, Result<LockInfo>> {
@@ -54,6 +60,15 @@ impl Engine {
                 .holders
                 .retain(|(_, stored)| stored.fence() == Some(fence));
         }
+        // Under a short prefix, the name may be that of an application's data.
+        let is_foreign = |(_, stored): &(Token, Stored)| stored.fence().is_none();
+        if snapshot.time_left.is_none() && snapshot.holders.iter().any(is_foreign) {
+            return Err(Error::Refused(format!(
+                "the key of {:?} is no lock: another program wrote it, and it never expires. If it \
+                 has to go, delete it with that program or with `DEL`",
+                &*name
+            )));
+        }
         let victims: Vec<Token> = snapshot.holders.iter().map(|(token, _)| *token).collect();
         let info = self.present(&name, snapshot);
         // A holder that lets go at this moment, or on hearing of the break, may leave an heir.
@@ -66,7 +81,7 @@ impl Engine {
         Ok(info.filter(|_| !victims.is_empty()))
     }
 
-    async fn snapshot(&self, name: &Name) -> Result<Snapshot> {
+    pub(super) async fn snapshot(&self, name: &Name) -> Result<Snapshot> {
         match self.query(name, None).await? {
             Outcome::Seen(snapshot) => Ok(*snapshot),
             _ => Err(Error::senseless_reply()),
@@ -99,7 +114,7 @@ impl Engine {
     fn present(&self, name: &Name, snapshot: Snapshot) -> Option<LockInfo> {
         let mut holders = Vec::with_capacity(snapshot.holders.len());
         for (token, stored) in snapshot.holders {
-            let (origin, stake, fence, since) = match stored {
+            let (origin, stake, fence, since, state) = match stored {
                 Stored::Foreign(value) => {
                     holders.push(Holder::Foreign { value });
                     continue;
@@ -109,14 +124,26 @@ impl Engine {
                     stake,
                     fence,
                     since,
-                } => (origin, stake, fence, since),
+                    state,
+                } => (origin, stake, fence, since, state),
             };
-            let own = self
-                .shared()
-                .update(|state| state.tenure(name, token).map(Tenure::stakes));
+            let has_period = stake
+                .reservation
+                .as_ref()
+                .is_some_and(|r| r.period.is_some());
+            let holder = match state {
+                HoldState::Live => Holder::Client,
+                HoldState::Ticket => Holder::Ticket,
+                HoldState::Finished if has_period => Holder::FinishedPeriod,
+                HoldState::Finished => Holder::Reserved,
+            };
+            let own = self.shared().update(|state| {
+                let tenure = state.tenure(name, token);
+                tenure.map(|tenure| tenure.stakes(state.desk.now))
+            });
             let stakes = own.unwrap_or_else(|| vec![(stake, fence.with_passes(0))]);
             holders.extend(stakes.into_iter().map(|(stake, fence)| {
-                Holder::Client(ClientHold {
+                holder(ClientHold {
                     host: origin.host.clone(),
                     address: origin.address.clone(),
                     pid: origin.pid,
@@ -129,10 +156,7 @@ impl Engine {
                 })
             }));
         }
-        holders.sort_by_key(|holder| match holder {
-            Holder::Client(hold) => hold.fence,
-            Holder::Foreign { .. } => 0,
-        });
+        holders.sort_by_key(|holder| holder.hold().map(|hold| hold.fence));
         (!holders.is_empty() || snapshot.waiters > 0).then(|| LockInfo {
             name: name.to_string(),
             holders,

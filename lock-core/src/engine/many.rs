@@ -6,6 +6,7 @@
 use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 use std::pin::pin;
+use std::time::Duration;
 
 use foldhash::fast::FixedState;
 
@@ -45,8 +46,13 @@ impl Engine {
     ) -> Result<Guard> {
         let shared = self.shared();
         let (started, wait) = (shared.now(), patience.longest());
+        let paused = || match patience.waits_out_pause {
+            true => shared.update(|state| state.desk.pauses.elapsed(state.desk.now)),
+            false => Duration::ZERO,
+        };
+        let paused_before = paused();
         let rest_of_wait = || Patience {
-            wait: started + wait - shared.now(),
+            wait: started + wait + paused().saturating_sub(paused_before) - shared.now(),
             ..patience
         };
         let mut held = Vec::with_capacity(names.len());
@@ -105,9 +111,7 @@ impl Engine {
             for tried in tries {
                 match tried.guard().await {
                     Ok((guard, entry, _)) => held.push(with_its_lease(guard, entry, terms).await?),
-                    Err(
-                        Error::Timeout { .. } | Error::Recovering { .. } | Error::Unreachable(_),
-                    ) if !patience().wait.is_zero() => {
+                    Err(error) if is_worth_a_wait(&error, patience()) => {
                         stride = 1;
                         break;
                     }
@@ -134,6 +138,14 @@ impl Engine {
                 .map(start)
                 .collect()
         })
+    }
+}
+
+fn is_worth_a_wait(error: &Error, patience: Patience) -> bool {
+    match error {
+        Error::Recovering { .. } => patience.waits_out_pause || !patience.wait.is_zero(),
+        Error::Timeout { .. } | Error::Unreachable(_) => !patience.wait.is_zero(),
+        _ => false,
     }
 }
 

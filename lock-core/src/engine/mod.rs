@@ -13,8 +13,10 @@ mod exit;
 mod inspect;
 mod line;
 mod many;
+mod period;
 mod place;
 mod queue;
+mod reservations;
 mod state;
 mod tenure;
 mod tenures;
@@ -36,7 +38,7 @@ use crate::{Config, Result};
 
 /// A [`DistributedLock`](crate::DistributedLock) on any [`Store`]. Clones are the same client.
 ///
-/// It runs one task, on the runtime that first uses it. That task ends when the engine and its
+/// It runs one task, by default on a thread of distlock's. That task ends when the engine and its
 /// guards are dropped and the last release is confirmed.
 #[derive(Clone)]
 pub struct Engine {

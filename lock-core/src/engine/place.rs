@@ -56,6 +56,16 @@ impl Place {
         }
     }
 
+    /// Asks nothing before a pause ends, unless news comes.
+    pub fn park(&mut self, until: Moment) {
+        self.ask_at = until;
+    }
+
+    /// Whether news has come since the last request was sent, or a refresh is due.
+    pub fn is_due(&self, now: Moment) -> bool {
+        self.ask_at <= now
+    }
+
     /// The server may have granted what was asked for, and a lease cannot be shortened.
     pub fn suits(&self, waiter: &Waiter) -> bool {
         waiter.terms.access == self.terms.access && waiter.terms.lease >= self.terms.lease
@@ -90,7 +100,7 @@ impl Place {
                 true => Approach::Queue,
                 false => self.terms.bypass.unwrap_or(Approach::Try),
             },
-            stake: waiter.caller.stake(&waiter.terms, 1),
+            stake: waiter.caller.stake(&waiter.terms, 1, desk.now),
             ballot: None,
         };
         self.claim.send(name, op, desk);

@@ -62,6 +62,9 @@ impl Queue {
             }
             self.ask_now(desk);
         }
+        if let Verdict::Recovering { until } = self.verdict {
+            waiter.wait_out(until.max(desk.now), desk.now);
+        }
         waiter.set_timer(&self.name, desk);
         self.waiters.push(waiter);
         tenures.share(&mut self.waiters, desk);
@@ -207,6 +210,11 @@ impl Queue {
             Outcome::Recovering(remaining) => {
                 let until = desk.now + remaining;
                 place.refused(sent, until);
+                if !place.is_due(desk.now) {
+                    place.park(until);
+                }
+                desk.pauses.add(until, desk.now);
+                self.waiters.wait_out(until, desk.now);
                 self.refused(index, Verdict::Recovering { until }, tenures, desk);
             }
             Outcome::Failed(ref failure) if !failure.error.is_unreachable() => {
@@ -236,8 +244,9 @@ impl Queue {
         // Each request that is still on its way may yet let one waiter in.
         let hopeful = self.places.iter().filter_map(|p| p.asking_since).count();
         let stays_ahead = queued && self.waiters.has_patient();
-        let fails = |position, waiter: &Waiter| {
-            position >= hopeful && (stays_ahead || waiter.terms.access == place.terms.access)
+        let fails = |position, waiter: &Waiter| match self.verdict {
+            Verdict::Recovering { .. } => !waiter.waits_out_pause,
+            _ => position >= hopeful && (stays_ahead || waiter.terms.access == place.terms.access),
         };
         self.fail(self.waiters.last_tries(fails), None, tenures, desk);
         // A store may clean up after a token that it turned away, so that token is not used again.
@@ -364,7 +373,13 @@ impl Queue {
         let queue = self.waiters.has_patient();
         for (index, waiter) in self.waiters.iter().take(wanted).enumerate() {
             if index == self.places.len() {
-                self.places.push(Place::new(waiter.terms.clone(), desk));
+                let mut place = Place::new(waiter.terms.clone(), desk);
+                if let Verdict::Recovering { until } = self.verdict
+                    && waiter.waits_out_pause
+                {
+                    place.park(until);
+                }
+                self.places.push(place);
             }
             let place = &mut self.places[index];
             place.ask_if_due(&self.name, waiter, queue, desk);

@@ -149,7 +149,7 @@ impl State {
                 Some(token) => (token, Op::Break),
                 None => (self.desk.new_token(), Op::Inspect),
             };
-            if let Some(token) = victim.filter(|token| token.client == self.desk.client) {
+            if let Some(token) = victim {
                 self.notified(name, token, Notice::Revoked);
             }
             self.queries.insert(self.desk.send(name, token, op), reply);
@@ -178,6 +178,7 @@ impl State {
 
     pub fn close(&mut self) {
         self.closed = true;
+        self.desk.reservations.clear();
         self.with_every_line(Line::close);
         self.hurry_exits();
     }
@@ -194,6 +195,7 @@ impl State {
         events.into_iter().for_each(|event| self.route(event));
         if rechecks {
             self.hurry_exits();
+            self.desk.tend_reservations();
             self.with_every_line(|line, desk| line.recheck(desk));
         }
     }
@@ -206,6 +208,7 @@ impl State {
                         let _ = reply.send(outcome);
                     }
                 }
+                Op::Restore(_) => self.desk.restore_answered(request.token, &outcome),
                 Op::Release(_) | Op::Acquire { .. } | Op::Renew { .. } => {
                     let to_line =
                         |line: &mut Line, desk: &mut Desk| line.answered(&request, &outcome, desk);
@@ -219,11 +222,19 @@ impl State {
                 }
             },
             Event::Notice(name, token, notice) => self.notified(&name, token, notice),
+            Event::DataLost => self.desk.data_was_lost(),
+            Event::Verified(verification) => self.lines.retain(|_, line| {
+                line.tenures.verified(&verification, &mut self.desk);
+                !line.is_empty()
+            }),
             Event::Status(_) | Event::Recheck => {}
         }
     }
 
     fn notified(&mut self, name: &Name, token: Token, notice: Notice) {
+        if notice == Notice::Revoked {
+            self.desk.forget(token);
+        }
         let known = self.with_line(name, |line, desk| line.notified(token, notice, desk));
         let desk = &mut self.desk;
         if known == Some(true) || notice == Notice::Revoked || token.client != desk.client {
@@ -256,6 +267,7 @@ impl State {
             self.lines.shrink_to(IDLE_CAPACITY);
             self.queries.shrink_to(IDLE_CAPACITY);
             self.desk.exits.shrink_to(IDLE_CAPACITY);
+            self.desk.reservations.shrink_to(IDLE_CAPACITY);
             self.desk.outbox.shrink_to(IDLE_CAPACITY);
         }
     }

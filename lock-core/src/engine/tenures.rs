@@ -11,7 +11,7 @@ use super::tenure::{Loss, Releaser, Reply, Tenure};
 use super::waiter::{Admittance, Entry, Waiter};
 use super::waiters::Waiters;
 use crate::hold::{Hold, OwnerId};
-use crate::store::Token;
+use crate::store::{Token, Verification};
 use crate::time::Moment;
 use crate::{Access, Error, Result};
 
@@ -196,6 +196,20 @@ impl Tenures {
             let _ = reply.send(Ok(()));
         }
         None
+    }
+
+    pub fn verified(&mut self, verification: &Verification, desk: &mut Desk) {
+        let unconfirmed = |tenure: &mut Box<Tenure>| {
+            (!tenure.verified(verification, desk)).then_some(tenure.claim.token)
+        };
+        for token in self
+            .all
+            .iter_mut()
+            .filter_map(unconfirmed)
+            .collect::<Vec<_>>()
+        {
+            self.with(token, desk, |tenure, desk| tenure.confirm_now(desk));
+        }
     }
 
     pub fn lose(&mut self, token: Token, cause: Loss, desk: &mut Desk) {

@@ -26,7 +26,11 @@ impl Engine {
     ) -> Result<Guard> {
         let shared = self.shared();
         options.access = ticket.access;
-        let (terms, _, bounds) = options.resolve(&shared.context.config)?;
+        let (terms, patience, bounds) = options.resolve(&shared.context.config)?;
+        let patience = Patience {
+            waits_out_pause: patience.waits_out_pause,
+            ..Patience::NONE
+        };
         let redeem = async |(name, token): &(Name, Token)| {
             let terms = Terms {
                 bypass: Some(Approach::Redeem(*token)),
@@ -34,7 +38,7 @@ impl Engine {
                 private: true,
                 ..terms.clone()
             };
-            match wait(shared, name.clone(), self.owner, &terms, &Patience::NONE).await {
+            match wait(shared, name.clone(), self.owner, &terms, &patience).await {
                 Err(Error::Timeout { .. }) => Err(Error::lost(name)),
                 result => result.map(|(guard, _)| guard),
             }
@@ -135,7 +139,15 @@ impl Shared {
         };
         terms.bypass = Some(Approach::Beside(hold.token));
         (terms.reenters, terms.private) = (false, true);
-        match wait(self, hold.name.clone(), None, &terms, &Patience::NONE).await {
+        match wait(
+            self,
+            hold.name.clone(),
+            None,
+            &terms,
+            &Patience::AFTER_PAUSE,
+        )
+        .await
+        {
             Err(Error::Timeout { .. }) => Err(reader.lost_error()),
             result => result.map(|(guard, _)| Some(guard)),
         }
@@ -143,7 +155,7 @@ impl Shared {
 }
 
 fn check_transferable(part: &Guard, state: &mut State) -> Result<()> {
-    let has_heir = |tenure: &mut Tenure, desk: &mut Desk| tenure.claim.heir(desk.now).is_some();
+    let has_heir = |tenure: &mut Tenure, desk: &mut Desk| tenure.claim.retained(desk.now).is_some();
     let obstacle = if part.hold_count() > 1 {
         "other guards have re-entered it"
     } else if state.with_tenure(&part.hold, has_heir) == Some(true) {

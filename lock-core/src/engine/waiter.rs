@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
@@ -9,7 +10,7 @@ use crate::hold::Hold;
 use crate::options::{Patience, Terms};
 use crate::store::Name;
 use crate::time::Moment;
-use crate::{Result, Retry};
+use crate::{Result, Retry, millis};
 
 /// Rises with the order of arrival.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +30,26 @@ pub enum Entry {
     Again,
 }
 
+/// Adds up the pauses of a server, however often each is heard of.
+#[derive(Default)]
+pub struct PauseMeter {
+    until: Moment,
+    total: Duration,
+}
+
+impl PauseMeter {
+    /// Takes note of a pause that lasts `until` then.
+    pub fn add(&mut self, until: Moment, now: Moment) {
+        self.total += until - self.until.max(now);
+        self.until = self.until.max(until);
+    }
+
+    /// How much time before `now` was paused.
+    pub fn elapsed(&self, now: Moment) -> Duration {
+        self.total.saturating_sub(self.until - now)
+    }
+}
+
 /// One call that waits for a lock.
 pub struct Waiter {
     pub id: WaiterId,
@@ -38,6 +59,8 @@ pub struct Waiter {
     /// The wait is over, and the server's next answer settles the call.
     pub last_try: bool,
     pub give_up: Moment,
+    pub waits_out_pause: bool,
+    paused_until: Moment,
     retry: Option<Retry>,
     next_attempt: Moment,
     timer: Timer,
@@ -65,6 +88,8 @@ impl Waiter {
             arrived: desk.now,
             last_try,
             give_up: desk.now + wait,
+            waits_out_pause: patience.waits_out_pause,
+            paused_until: Moment::START,
             retry: patience.retry.filter(|_| !last_try),
             next_attempt: Moment::START,
             timer: Timer::default(),
@@ -87,6 +112,17 @@ impl Waiter {
             }
         }
         true
+    }
+
+    /// Stops the clock of its wait and of its attempts for a pause that lasts `until` then.
+    pub fn wait_out(&mut self, until: Moment, now: Moment) {
+        if self.waits_out_pause {
+            let added = until - self.paused_until.max(now);
+            self.paused_until = self.paused_until.max(until);
+            // However little of its wait is left, it asks once more after the pause.
+            self.give_up = (self.give_up + added).max(until + millis(1));
+            self.next_attempt = self.next_attempt + added;
+        }
     }
 
     pub fn set_timer(&mut self, name: &Name, desk: &mut Desk) {

@@ -4,6 +4,7 @@ use foldhash::HashMap;
 
 use super::waiter::{Waiter, WaiterId};
 use crate::hold::OwnerId;
+use crate::time::Moment;
 
 /// The tasks that wait for one name, in order of arrival.
 #[derive(Default)]
@@ -26,6 +27,11 @@ impl Waiters {
         self.entries
             .iter()
             .filter_map(|(_, waiter)| waiter.as_ref())
+    }
+
+    pub fn wait_out(&mut self, until: Moment, now: Moment) {
+        let waiters = self.entries.iter_mut().filter_map(|(_, w)| w.as_mut());
+        waiters.for_each(|waiter| waiter.wait_out(until, now));
     }
 
     /// Whether anybody will go on waiting after a refusal.

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::Access;
-use crate::store::{Fence, Seats, Stake, Token};
+use crate::recovery::EpochId;
+use crate::store::{Fence, HoldState, Seats, Stake, Token};
 
 #[derive(Clone)]
 pub struct Hold {
@@ -12,10 +13,30 @@ pub struct Hold {
     pub stake: Stake,
     pub fence: Fence,
     pub since: Duration,
+    pub state: HoldState,
+    /// The epoch in which it was last confirmed.
+    pub epoch: EpochId,
+    /// The end of its lease.
     pub expires: Duration,
+    /// The end of its reservation.
+    pub reserved: Duration,
 }
 
 impl Hold {
+    pub fn ends(&self) -> Duration {
+        self.expires.max(self.reserved)
+    }
+
+    /// What is left of it without its holder.
+    pub fn finished(self) -> Self {
+        Self {
+            token: self.token.heir(),
+            state: HoldState::Finished,
+            expires: Duration::ZERO,
+            ..self
+        }
+    }
+
     fn permits(&self) -> u32 {
         match self.stake.access {
             Access::Permits { count, .. } => count,
@@ -28,7 +49,7 @@ fn seats(stake: &Stake) -> &[u16] {
     stake.seats.as_deref().unwrap_or_default()
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Holders {
     holds: BTreeMap<Token, Hold>,
     expiries: BTreeSet<(Duration, Token)>,
@@ -79,16 +100,10 @@ impl Holders {
         seats(stake).iter().all(|seat| !self.taken.contains(seat))
     }
 
-    /// The holds that cannot have been valid beside `stake`.
-    pub fn rivals(&self, stake: &Stake) -> Vec<Hold> {
-        let mixes = self.mixes_with(stake.access);
-        if mixes && self.can_seat(stake) {
-            return Vec::new();
-        }
-        let wanted: BTreeSet<_> = seats(stake).iter().collect();
-        let clashes =
-            |hold: &&Hold| !mixes || seats(&hold.stake).iter().any(|s| wanted.contains(s));
-        self.all().filter(clashes).cloned().collect()
+    /// Whether `hold` cannot have been valid beside `stake`, however few others there were.
+    pub fn clashes(&self, hold: &Hold, stake: &Stake) -> bool {
+        !self.mixes_with(stake.access)
+            || seats(&hold.stake).iter().any(|s| seats(stake).contains(s))
     }
 
     /// Adds or replaces a hold. It loses its seats if others have any of them.
@@ -99,7 +114,7 @@ impl Holders {
         }
         self.used += hold.permits();
         self.taken.extend(seats(&hold.stake));
-        self.expiries.insert((hold.expires, hold.token));
+        self.expiries.insert((hold.ends(), hold.token));
         self.holds.entry(hold.token).or_insert(hold)
     }
 
@@ -109,7 +124,7 @@ impl Holders {
         for seat in seats(&hold.stake) {
             self.taken.remove(seat);
         }
-        self.expiries.remove(&(hold.expires, token));
+        self.expiries.remove(&(hold.ends(), token));
         Some(hold)
     }
 

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use super::holders::{Hold, Holders};
-use super::record::Record;
+use crate::recovery::{EpochId, Pause};
 use crate::store::{
-    Approach, Ballot, Fence, Heir, Notice, Op, Origin, Outcome, PLACE_LEASE, Request, Snapshot,
-    Stake, Stance, Stored, Token,
+    Approach, Ballot, Fence, Finished, HoldState, Notice, Op, Origin, Outcome, PLACE_LEASE,
+    Request, Reservation, Retain, Role, Snapshot, Stake, Stance, Stored, Token,
 };
 use crate::time::Moment;
 use crate::{Access, millis};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Lock {
     holders: Holders,
+    /// The epoch that all its holds are of, if that is known.
+    epoch: Option<EpochId>,
     queue: BTreeMap<(u64, Token), Place>,
     ranks: BTreeMap<Token, u64>,
 }
@@ -30,11 +32,59 @@ struct Place {
 /// What an operation can reach besides its lock.
 pub struct Turn<'a> {
     pub now: Duration,
-    pub record: &'a mut Record,
-    /// The clock as a fence, except on the node of a quorum, where ballots bring the time.
-    pub least_fence: Fence,
+    pub role: Role,
+    pub epoch: EpochId,
+    pub counter: &'a mut Fence,
+    /// For how long this client is granted nothing.
+    pub closed_for: Option<Duration>,
+    pub pause: Option<Pause>,
     pub is_listening: &'a dyn Fn(Token) -> bool,
     pub notices: Vec<(Token, Notice)>,
+}
+
+/// How waiters come by a lock.
+#[derive(Clone, Copy, PartialEq)]
+enum Vacancy {
+    /// A holder has just made room, so the server cannot have lost the lock.
+    HandedOver,
+    Found,
+}
+
+impl Turn<'_> {
+    /// On a sole server fences follow the clock. On the node of a quorum, ballots bring the time.
+    fn next_fence(&mut self, ballot: Option<Ballot>) -> Fence {
+        let least = match (ballot, self.role) {
+            (Some(ballot), _) => ballot.fence,
+            (None, Role::Sole) => Fence::of_time(self.now),
+            (None, Role::Node) => Fence::default(),
+        };
+        *self.counter = Fence(self.counter.0 + 1).max(least);
+        *self.counter
+    }
+
+    fn new_hold(&self, token: Token, stake: &Stake, fence: Fence, lease: Duration) -> Hold {
+        let reserved = stake.reservation.as_ref().map(|r| self.now + r.left);
+        Hold {
+            token,
+            stake: stake.clone(),
+            fence,
+            since: self.now,
+            state: HoldState::Live,
+            epoch: self.epoch,
+            expires: self.now + lease,
+            reserved: reserved.unwrap_or_default(),
+        }
+    }
+
+    fn finished_hold(&self, token: Token, finished: &Finished) -> Hold {
+        let hold = self.new_hold(token, &finished.stake, finished.fence, Duration::ZERO);
+        hold.finished()
+    }
+
+    /// Whether `hold` is from before a loss of data, and is free unless its holder takes it back.
+    fn is_void(&self, hold: &Hold) -> bool {
+        hold.epoch != self.epoch && hold.reserved <= self.now
+    }
 }
 
 impl Lock {
@@ -46,8 +96,18 @@ impl Lock {
         !self.is_held(now) && self.queue.values().all(|place| place.expires <= now)
     }
 
+    /// The same, where holds from before `epoch` count only with their reservations.
+    pub fn is_vacant_in(&self, epoch: Option<EpochId>, now: Duration) -> bool {
+        let ends = |hold: &Hold| match Some(hold.epoch) == epoch {
+            true => hold.ends(),
+            false => hold.reserved,
+        };
+        self.holders.all().all(|hold| ends(hold) <= now)
+            && self.queue.values().all(|place| place.expires <= now)
+    }
+
     pub fn apply(&mut self, request: &Request, turn: &mut Turn<'_>) -> Outcome {
-        self.holders.expire(turn.now);
+        self.open(turn);
         let token = request.token;
         match request.op {
             Op::Acquire {
@@ -69,19 +129,28 @@ impl Lock {
                 fence,
                 ref stake,
                 refill,
-            } => {
-                let hold = Hold {
-                    token,
-                    stake: stake.clone(),
-                    fence,
-                    since: turn.now,
-                    expires: turn.now + lease,
-                };
-                self.renew(hold, refill, turn)
-            }
-            Op::Release(heir) => self.release(token, heir, turn),
+            } => self.renew(turn.new_hold(token, stake, fence, lease), refill, turn),
+            Op::Restore(ref finished) => self.restore(turn.finished_hold(token, finished), turn),
+            Op::Release(ref retain) => self.release(token, retain.as_ref(), turn),
             Op::Break => self.revoke(token, turn),
-            Op::Inspect => Outcome::Seen(Box::new(self.snapshot(turn.now))),
+            Op::Inspect => Outcome::Seen(Box::new(self.snapshot(turn))),
+        }
+    }
+
+    /// Removes the holds that have expired, and after a pause those that nobody took back.
+    fn open(&mut self, turn: &mut Turn<'_>) {
+        self.holders.expire(turn.now);
+        let epoch = turn.closed_for.is_none().then_some(turn.epoch);
+        if std::mem::replace(&mut self.epoch, epoch) == epoch || epoch.is_none() {
+            return;
+        }
+        let stale = self.holders.all().filter(|hold| hold.epoch != turn.epoch);
+        for hold in stale.cloned().collect::<Vec<_>>() {
+            self.holders.remove(hold.token);
+            if !turn.is_void(&hold) {
+                let epoch = turn.epoch;
+                self.holders.put(Hold { epoch, ..hold }.finished());
+            }
         }
     }
 
@@ -93,8 +162,12 @@ impl Lock {
         ballot: Option<Ballot>,
         turn: &mut Turn<'_>,
     ) -> Outcome {
-        let (closed_for, access) = (turn.record.closed_for(turn.now), place.stake.access);
-        if let (None, Err(error)) = (closed_for, access.check_capacity(self.holders.capacity())) {
+        // A place would lapse before the pause ends, since its waiter sends nothing until then.
+        if let Some(left) = turn.closed_for {
+            return Outcome::Recovering(left);
+        }
+        let access = place.stake.access;
+        if let Err(error) = access.check_capacity(self.holders.capacity()) {
             return Outcome::not_done(error);
         }
         let stands_aside = ballot.filter(|ballot| ballot.stance == Stance::StandAside);
@@ -103,9 +176,7 @@ impl Lock {
             if own.is_some_and(|own| own.fence < ballot.fence) {
                 self.holders.remove(token);
             }
-        } else if closed_for.is_none()
-            && let Some(hold) = self.take(token, &place, approach, ballot, turn)
-        {
+        } else if let Some(hold) = self.take(token, &place, approach, ballot, turn) {
             return match hold.stake.seats == place.stake.seats {
                 true => Outcome::Granted(hold.fence),
                 false => Outcome::Unseated(self.holders.taken_seats()),
@@ -115,12 +186,9 @@ impl Lock {
         if approach == Approach::Queue && self.holders.find(token).is_none() {
             let kept = self.leave(token);
             let rank = ballot.map(|ballot| ballot.rank).or(kept);
-            let rank = rank.unwrap_or_else(|| turn.record.next_fence(turn.least_fence).0);
+            let rank = rank.unwrap_or_else(|| turn.next_fence(None).0);
             self.ranks.insert(token, rank);
             self.queue.insert((rank, token), place);
-        }
-        if let Some(left) = closed_for {
-            return Outcome::Recovering(left);
         }
         let may_enter = stands_aside.is_some()
             && self.holders.has_room(access)
@@ -156,7 +224,9 @@ impl Lock {
                     own.stake = place.stake.clone();
                 }
                 own.fence = own.fence.max(ballot.map_or(own.fence, |b| b.fence));
-                own.expires = own.expires.max(turn.now + place.lease);
+                let asked = turn.new_hold(token, &place.stake, own.fence, place.lease);
+                own.expires = own.expires.max(asked.expires);
+                own.reserved = own.reserved.max(asked.reserved);
                 return Some(self.put(own, turn));
             }
             self.holders.remove(token);
@@ -166,7 +236,8 @@ impl Lock {
         match approach {
             Approach::Redeem(ticket) => {
                 let mut old = [ticket.heir()].into_iter().chain(ballot.map(|_| ticket));
-                let old = old.find_map(|old| self.holders.find(old).filter(has_access))?;
+                let old = old.find_map(|old| self.holders.find(old).filter(has_access));
+                let old = old.filter(|old| old.state != HoldState::Finished)?;
                 self.holders.remove(old.token);
             }
             Approach::Beside(reader) => {
@@ -175,26 +246,19 @@ impl Lock {
             }
             Approach::Try | Approach::Queue => {
                 let is_ahead = |at: (u64, Token)| at.1 != token && at < (rank, token);
-                if !self.promote(is_ahead, turn) || !self.holders.has_room(access) {
+                if !self.promote(is_ahead, Vacancy::Found, turn) || !self.holders.has_room(access) {
                     return None;
                 }
             }
         }
-        let least = ballot.map_or(turn.least_fence, |ballot| ballot.fence);
-        let hold = Hold {
-            token,
-            stake: place.stake.clone(),
-            fence: turn.record.next_fence(least),
-            since: turn.now,
-            expires: turn.now + place.lease,
-        };
-        let hold = self.put(hold, turn);
-        self.promote(|_| true, turn);
+        let fence = turn.next_fence(ballot);
+        let hold = self.put(turn.new_hold(token, &place.stake, fence, place.lease), turn);
+        self.promote(|_| true, Vacancy::Found, turn);
         Some(hold)
     }
 
     fn renew(&mut self, mut claim: Hold, refill: bool, turn: &mut Turn<'_>) -> Outcome {
-        let recovering = turn.record.closed_for(turn.now).is_some();
+        let is_paused = turn.closed_for.is_some();
         let mut is_downgrade = false;
         if let Some(own) = self.holders.remove(claim.token) {
             if claim.stake.access == Access::Exclusive {
@@ -203,18 +267,18 @@ impl Lock {
             is_downgrade = claim.stake.access != own.stake.access;
             (claim.fence, claim.since) = (claim.fence.max(own.fence), own.since);
             claim.expires = claim.expires.max(own.expires);
-        } else if recovering {
-            // Permits are not counted here: some that the server remembers may be released already.
-            let rivals = self.holders.rivals(&claim.stake);
-            if rivals.iter().any(|rival| rival.fence >= claim.fence) {
-                return Outcome::Gone;
+            claim.reserved = claim.reserved.max(own.reserved);
+        } else if is_paused {
+            // Another client may have restored this very hold's reservation.
+            let heir = self.holders.find(claim.token.heir());
+            if heir.is_some_and(|heir| heir.state == HoldState::Finished) {
+                let restored = self.holders.remove(claim.token.heir());
+                claim.reserved = claim
+                    .reserved
+                    .max(restored.map(|r| r.reserved).unwrap_or_default());
             }
-            for rival in rivals {
-                self.holders.remove(rival.token);
-                // A writer may have become this reader's companion. Its own renewal will show that.
-                if (rival.stake.access, claim.stake.access) != (Access::Exclusive, Access::Shared) {
-                    turn.notices.push((rival.token, Notice::Revoked));
-                }
+            if !self.make_room_for(&claim, turn) {
+                return Outcome::Gone;
             }
         } else if !refill || !self.holders.has_room(claim.stake.access) {
             return Outcome::Gone;
@@ -223,38 +287,106 @@ impl Lock {
             return Outcome::Gone;
         }
         self.put(claim, turn);
-        if is_downgrade && !recovering {
-            self.promote(|_| true, turn);
+        if is_downgrade {
+            self.promote(|_| true, Vacancy::HandedOver, turn);
         }
         Outcome::Done
     }
 
-    fn release(&mut self, token: Token, heir: Option<Heir>, turn: &mut Turn<'_>) -> Outcome {
-        let recovering = turn.record.closed_for(turn.now).is_some();
+    /// Removes what is in the way of a hold that is being taken back, unless one of those is the
+    /// later. Returns whether it has room now.
+    fn make_room_for(&mut self, claim: &Hold, turn: &mut Turn<'_>) -> bool {
+        if self.holders.has_room(claim.stake.access) && self.holders.can_seat(&claim.stake) {
+            return true;
+        }
+        let mut rivals = Vec::new();
+        for other in self.holders.all() {
+            let clashes = self.holders.clashes(other, &claim.stake);
+            // One that has not been taken back may be over. If it is not, its own renewal decides.
+            if turn.is_void(other) {
+                rivals.push((other.token, false));
+            } else if clashes && other.fence >= claim.fence {
+                return false;
+            } else if clashes {
+                // A writer may have become this reader's companion. Its own renewal will show that.
+                let kinds = (other.stake.access, claim.stake.access);
+                rivals.push((other.token, kinds != (Access::Exclusive, Access::Shared)));
+            }
+        }
+        for (token, is_told) in rivals {
+            self.holders.remove(token);
+            turn.notices
+                .extend(is_told.then_some((token, Notice::Revoked)));
+        }
+        self.holders.has_room(claim.stake.access)
+    }
+
+    fn restore(&mut self, hold: Hold, turn: &mut Turn<'_>) -> Outcome {
+        if self
+            .holders
+            .all()
+            .any(|h| h.token.heir() == hold.token && h.reserved > turn.now)
+        {
+            return Outcome::Done;
+        }
+        let has_room = match turn.closed_for {
+            _ if hold.reserved <= turn.now => false,
+            Some(_) => self.make_room_for(&hold, turn),
+            None => self.holders.has_room(hold.stake.access),
+        };
+        if !has_room {
+            return Outcome::Gone;
+        }
+        self.put(hold, turn);
+        Outcome::Done
+    }
+
+    fn release(&mut self, token: Token, retain: Option<&Retain>, turn: &mut Turn<'_>) -> Outcome {
         let own = self.holders.remove(token);
         self.leave(token);
-        let end = heir.and_then(|heir| heir.end).map(|end| {
-            let at = end.at.duration_since(SystemTime::UNIX_EPOCH);
-            let earliest = turn.now + end.after;
-            at.unwrap_or_default()
-                .clamp(earliest, earliest + end.leeway)
-        });
-        let heir = heir.filter(|_| end.is_none_or(|end| end > turn.now));
-        if let Some((mut hold, heir)) = own.clone().zip(heir) {
-            hold.token = heir.token;
-            match end {
-                Some(end) => hold.expires = end,
-                None => hold.since = turn.now,
+        // During a pause the server may have lost a hold that was valid.
+        let mut is_done = own.is_some() || turn.closed_for.is_some();
+        let vacancy = own.as_ref().map_or(Vacancy::Found, |_| Vacancy::HandedOver);
+        match (retain, own) {
+            (Some(&Retain::Ticket(token)), Some(own)) => {
+                let ticket = Hold {
+                    token,
+                    state: HoldState::Ticket,
+                    since: turn.now,
+                    epoch: turn.epoch,
+                    ..own
+                };
+                self.put(ticket, turn);
+                return Outcome::Done;
             }
-            self.put(hold, turn);
-            // The lock may be free sooner than the first waiter was told.
-            let first = self.first(turn.now).filter(|_| end.is_some());
-            turn.notices.extend(first.map(|(_, t)| (t, Notice::Wake)));
-        } else if !recovering {
-            self.promote(|_| true, turn);
+            (Some(&Retain::Ticket(token)), None) => {
+                let ticket = self.holders.find(token);
+                is_done = ticket.is_some_and(|ticket| ticket.epoch == turn.epoch);
+            }
+            (Some(Retain::Reservation(finished)), Some(own)) => {
+                let mut hold = own.finished();
+                hold.reserved = hold
+                    .reserved
+                    .max(turn.finished_hold(token, finished).reserved);
+                hold.epoch = turn.epoch;
+                if hold.reserved > turn.now {
+                    self.put(hold, turn);
+                    // The lock may be free sooner than the first waiter was told.
+                    let first = self.first(turn.now);
+                    turn.notices.extend(first.map(|(_, t)| (t, Notice::Wake)));
+                    return Outcome::Done;
+                }
+            }
+            (Some(Retain::Reservation(finished)), None) if turn.closed_for.is_some() => {
+                self.restore(turn.finished_hold(token, finished), turn);
+            }
+            (Some(Retain::Reservation(_)), None) => {
+                is_done = self.holders.find(token.heir()).is_some();
+            }
+            (None, _) => {}
         }
-        let has_heir = heir.is_some_and(|heir| self.holders.find(heir.token).is_some());
-        if own.is_some() || has_heir || recovering {
+        self.promote(|_| true, vacancy, turn);
+        if is_done {
             Outcome::Done
         } else {
             Outcome::Gone
@@ -276,7 +408,15 @@ impl Lock {
     }
 
     /// Lets in the waiters that are `due`, in order, while there is room. Returns whether all are in.
-    fn promote(&mut self, is_due: impl Fn((u64, Token)) -> bool, turn: &mut Turn<'_>) -> bool {
+    fn promote(
+        &mut self,
+        is_due: impl Fn((u64, Token)) -> bool,
+        vacancy: Vacancy,
+        turn: &mut Turn<'_>,
+    ) -> bool {
+        if turn.closed_for.is_some() {
+            return false;
+        }
         while let Some(key @ (_, token)) = self.first(turn.now).filter(|key| is_due(*key)) {
             let place = self.queue.get(&key).cloned();
             let Some(place) = place.filter(|place| self.holders.has_room(place.stake.access))
@@ -287,24 +427,20 @@ impl Lock {
             if !(turn.is_listening)(token) {
                 lease = lease.min(place.expires - turn.now);
             }
-            let fence = turn.record.next_fence(turn.least_fence);
-            let hold = Hold {
-                token,
-                stake: place.stake,
-                fence,
-                since: turn.now,
-                expires: turn.now + lease,
+            let fence = turn.next_fence(None);
+            self.put(turn.new_hold(token, &place.stake, fence, lease), turn);
+            let notice = match (vacancy, turn.role) {
+                (Vacancy::Found, Role::Sole) => Notice::Wake,
+                _ => Notice::Granted { fence, lease, sent },
             };
-            self.put(hold, turn);
-            turn.notices
-                .push((token, Notice::Granted { fence, lease, sent }));
+            turn.notices.push((token, notice));
         }
         true
     }
 
     fn put(&mut self, hold: Hold, turn: &mut Turn<'_>) -> Hold {
         self.leave(hold.token);
-        turn.record.counter = turn.record.counter.max(hold.fence);
+        *turn.counter = hold.fence.max(*turn.counter);
         self.holders.put(hold).clone()
     }
 
@@ -326,18 +462,30 @@ impl Lock {
         }
     }
 
-    fn snapshot(&self, now: Duration) -> Snapshot {
-        let stored = |hold: &Hold| Stored::Client {
-            origin: Origin::here().clone(),
-            stake: hold.stake.clone(),
-            fence: hold.fence,
-            since: SystemTime::UNIX_EPOCH + hold.since,
+    fn snapshot(&self, turn: &Turn<'_>) -> Snapshot {
+        let now = turn.now;
+        let stored = |hold: &Hold| {
+            let mut stake = hold.stake.clone();
+            let period = stake.reservation.and_then(|reservation| reservation.period);
+            stake.reservation = Reservation::of(hold.reserved.saturating_sub(now), period);
+            Stored::Client {
+                origin: Origin::here().clone(),
+                stake,
+                fence: hold.fence,
+                since: SystemTime::UNIX_EPOCH + hold.since,
+                state: match hold.expires > now {
+                    true => hold.state,
+                    false => HoldState::Finished,
+                },
+            }
         };
         let holders = self.holders.all().map(|hold| (hold.token, stored(hold)));
         Snapshot {
             holders: holders.collect(),
             time_left: self.holders.last_expiry().map(|at| at - now),
             waiters: self.queue.values().filter(|p| p.expires > now).count(),
+            now,
+            pause: turn.pause,
         }
     }
 }

@@ -2,8 +2,8 @@
 
 mod holders;
 mod lock;
-mod record;
 mod server;
+mod store;
 
 use std::sync::Arc;
 
@@ -67,7 +67,7 @@ impl MemoryLock {
 
     /// Ends the lease of whoever holds `name`. The holder's guard is lost once the runtime has run.
     pub fn expire(&self, name: &str) {
-        self.server.expire(&self.config().prefix, name);
+        self.server.expire(self.config(), name);
     }
 
     /// Makes the store unreachable for all its clients. Leases go on running out.

@@ -1,7 +1,9 @@
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::{Ballot, Name, Origin, Status};
+use crate::recovery::Pause;
 use crate::time::Moment;
 use crate::{Access, Error};
 
@@ -31,6 +33,11 @@ impl Fence {
     /// The greatest value, which Lua still counts exactly. Clocks reach it in the year 2255.
     pub const MAX: Self = Self((1 << 53) - 1);
     pub(crate) const MAX_PASSES: u16 = (1 << 10) - 1;
+
+    /// The fence that stands for `time` since the Unix epoch.
+    pub fn of_time(time: Duration) -> Self {
+        Self(time.as_micros().try_into().unwrap_or(u64::MAX)).min(Self::MAX)
+    }
 
     /// The fence that a guard shows, after the hold was passed on `passes` times within its client.
     pub(crate) fn with_passes(self, passes: u16) -> u64 {
@@ -64,6 +71,50 @@ pub struct Stake {
     pub seats: Option<Seats>,
     /// Who has it.
     pub about: About,
+    /// For how long it stays taken, whatever becomes of its holder.
+    pub reservation: Option<Box<Reservation>>,
+}
+
+/// The time for which a lock stays taken after a release, a crash or a loss of data: the rest of a
+/// period, or of a `hold_at_least`. Only a plain [`Op::Release`] or [`Op::Break`] shortens it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reservation {
+    /// How much is left. It is no moment, because the nodes of a quorum need not agree on the time.
+    pub left: Duration,
+    /// The period that the hold was granted for.
+    pub period: Option<Period>,
+}
+
+impl Reservation {
+    /// `None` if there is neither time `left` nor a `period` to name.
+    pub fn of(left: Duration, period: Option<Period>) -> Option<Box<Self>> {
+        (!left.is_zero() || period.is_some()).then(|| Box::new(Self { left, period }))
+    }
+}
+
+/// One period of `once_per`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Period {
+    /// How many periods lie between the Unix epoch and its start.
+    pub number: u64,
+    /// Its length, in whole milliseconds and not zero.
+    pub length: Duration,
+}
+
+impl Period {
+    /// The period of this `length` that has `time` in it.
+    pub(crate) fn at(time: Duration, length: Duration) -> Self {
+        let number = (time.as_millis() / length.as_millis().max(1)) as u64;
+        Self { number, length }
+    }
+
+    pub(crate) fn start(self) -> Duration {
+        Duration::from_millis(self.number.saturating_mul(self.length.as_millis() as u64))
+    }
+
+    pub(crate) fn end(self) -> Duration {
+        self.start().saturating_add(self.length)
+    }
 }
 
 /// The numbers of some permits, from zero.
@@ -83,25 +134,23 @@ pub enum Approach {
     Beside(Token),
 }
 
-/// Who has a hold after its [`Op::Release`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Heir {
-    /// Its token.
-    pub token: Token,
-    /// When it ends. `None` for what is left of the lease.
-    pub end: Option<End>,
+/// What stays of a hold after its [`Op::Release`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Retain {
+    /// A ticket under this token, for what is left of the lease.
+    Ticket(Token),
+    /// Its reservation, under its token's [heir](Token::heir). During a pause the store takes that
+    /// back, if it has lost the hold.
+    Reservation(Box<Finished>),
 }
 
-/// The later of two moments. If both have passed there is no heir.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct End {
-    /// This long after the release.
-    pub after: Duration,
-    /// This time on the store's clock, which is a whole millisecond.
-    pub at: SystemTime,
-    /// How much later than `after` that may be. The time may have been read on another node of a
-    /// quorum, whose clock is far ahead.
-    pub leeway: Duration,
+/// A hold whose holder has gone, and whose [reservation](Stake::reservation) has time left.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finished {
+    /// The fence that it had.
+    pub fence: Fence,
+    /// What it had.
+    pub stake: Stake,
 }
 
 /// One operation on one name.
@@ -148,10 +197,14 @@ pub enum Op {
         /// Also takes the lock if there is room. A quorum spreads a hold to its other nodes this way.
         refill: bool,
     },
-    /// Ends the token's hold and its place. The hold goes to the heir, or else to the waiters.
+    /// Puts a reservation back after a loss of data, if there is room. The token is an heir.
     ///
-    /// Answered by `Done`, or by `Gone` if neither the token nor the heir had the lock.
-    Release(Option<Heir>),
+    /// Answered by `Done` or `Gone`.
+    Restore(Box<Finished>),
+    /// Ends the token's hold and its place. What is not retained goes to the waiters.
+    ///
+    /// Answered by `Done`, or by `Gone` if the lock had neither the hold nor what is retained.
+    Release(Option<Retain>),
     /// The same for somebody else's token. The holder is told.
     Break,
     /// Looks at the lock. Answered by `Seen`.
@@ -160,14 +213,14 @@ pub enum Op {
 
 impl Op {
     /// The lease that it asks for, and whether it leaves a place behind when it is turned down.
-    /// `None` if it can make no hold.
+    /// `None` if it can make no hold that has to be released.
     pub fn footprint(&self) -> Option<(Duration, bool)> {
         match *self {
             Self::Acquire {
                 lease, approach, ..
             } => Some((lease, approach == Approach::Queue)),
             Self::Renew { lease, .. } => Some((lease, false)),
-            Self::Release(_) | Self::Break | Self::Inspect => None,
+            Self::Restore(_) | Self::Release(_) | Self::Break | Self::Inspect => None,
         }
     }
 }
@@ -234,6 +287,10 @@ pub struct Snapshot {
     pub time_left: Option<Duration>,
     /// The number of live places in the queue.
     pub waiters: usize,
+    /// The store's clock, as the time since the Unix epoch.
+    pub now: Duration,
+    /// The pause that keeps this client from the lock.
+    pub pause: Option<Pause>,
 }
 
 /// What a store keeps about a holder.
@@ -249,9 +306,22 @@ pub enum Stored {
         fence: Fence,
         /// When it was granted.
         since: SystemTime,
+        /// Whether its holder still has it.
+        state: HoldState,
     },
     /// The start of any other value.
     Foreign(String),
+}
+
+/// What a stored hold stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HoldState {
+    /// Its holder has it.
+    Live,
+    /// It waits for a redeemer.
+    Ticket,
+    /// Its holder has let go or crashed, and only its reservation is left.
+    Finished,
 }
 
 impl Stored {
@@ -281,14 +351,39 @@ pub enum Event {
     Notice(Name, Token, Notice),
     /// Messages may have been missed, or the server may have forgotten locks: confirm everything.
     Recheck,
+    /// A new epoch has begun, so the server may have forgotten reservations too.
+    DataLost,
+    /// A [check](super::Store::check) has shown that no data was lost.
+    Verified(Verification),
     /// How a node of a quorum stood when it gave the answers that follow.
     Status(Status),
+}
+
+/// Proof that a store still has every hold that it has confirmed in a stretch of time.
+#[derive(Clone)]
+pub struct Verification {
+    /// It says nothing about a hold whose last confirmed request was made before this.
+    pub since: Moment,
+    /// When the check was sent. Trust counts from here.
+    pub asked: Moment,
+    /// The holds that it is about, if not all.
+    pub only: Option<HoldFilter>,
+}
+
+/// Picks holds by their name or their token.
+pub type HoldFilter = Arc<dyn Fn(&Name, Token) -> bool + Send + Sync>;
+
+impl fmt::Debug for Verification {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "from {:?} to {:?}", self.since, self.asked)
+    }
 }
 
 /// News about a token.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Notice {
-    /// The lock was handed to this token's place.
+    /// The lock was handed to this token's place. A sole server says so only when a holder has
+    /// passed it on. A lock that it found free may have been lost, so there it says `Wake`.
     Granted {
         /// The fence of the new hold.
         fence: Fence,

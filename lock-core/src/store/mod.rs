@@ -20,13 +20,6 @@ use crate::{Config, Result, secs};
 /// How long a place in a queue lasts without a refresh.
 pub const PLACE_LEASE: Duration = secs(3);
 
-/// How long a server with no record grants nothing after it starts. Live holders reconnect in that
-/// time, and start a recovery grace if the server is not as new as it looks.
-pub const SETTLING_TIME: Duration = secs(2);
-
-/// The longest that a server can say it has yet to settle, since it gives its age in whole seconds.
-pub const LONGEST_SETTLING: Duration = secs(SETTLING_TIME.as_secs() + 1);
-
 /// Until when a request that failed `now` may still take effect.
 pub fn in_doubt_until(now: Moment, timeout: Duration) -> Moment {
     now + timeout + timeout / 8
@@ -85,8 +78,9 @@ pub trait Store: Send + Sync + 'static {
     /// Takes all of `requests`. It must not block, nor report events from inside this call.
     fn send(&self, requests: &mut Vec<Request>);
 
-    /// Looks whether the server has forgotten anything, and reports [`Event::Recheck`] if so.
-    /// The engine calls this every second while it has names `in_use`.
+    /// Looks whether the server has forgotten anything, and reports [`Event::Verified`] if not. The
+    /// engine calls this every second while it has names `in_use`. Without those reports it renews
+    /// each hold three times in a grace.
     fn check(&self, in_use: &mut dyn Iterator<Item = &Name>);
 
     /// Does the store's work, and never returns.
@@ -95,7 +89,8 @@ pub trait Store: Send + Sync + 'static {
     /// and takes up the requests that were left unanswered.
     async fn run(&self, report: Report<'_>);
 
-    /// Waits, while the store runs, until it can be used, or says why it cannot.
+    /// Waits, while the store runs, until it can be used, or says why it cannot. A sole store also
+    /// waits out a pause.
     async fn ready(&self) -> Result<()>;
 
     /// The names of the held locks that start with `prefix`, in any order, repeats allowed.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Fence;
+use crate::recovery::EpochId;
 use crate::time::Moment;
 
 /// How a store is used.
@@ -46,15 +47,15 @@ pub struct Status {
     pub asked: Moment,
     /// The server process, if it may be known.
     pub server: Option<u64>,
-    /// A random number that changes whenever the node may have lost data.
-    pub epoch: u64,
+    /// It changes whenever the node may have lost data.
+    pub epoch: EpochId,
     /// The highest fence that it knows.
     pub counter: Fence,
     /// Its clock, in microseconds.
     pub clock: u64,
     /// What is left of its recovery grace.
     pub grace: Duration,
-    /// The longest grace that it knows a client to use.
+    /// The longest grace that it knows a holder to have.
     pub longest_grace: Duration,
     /// Whether it may vote once the grace is over.
     pub standing: Standing,
@@ -64,22 +65,18 @@ pub struct Status {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
     /// It does.
-    Admitted,
-    /// It had no record, and nobody remembers an earlier one. It may be new.
-    Blank,
-    /// It has lost data.
-    Amnesic,
+    Voter,
+    /// It may have lost data, and has yet to learn the highest fence from the others.
+    Recovering,
 }
 
-/// Leave for a node to vote.
+/// A quorum's decision that a node may vote again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Admission {
     /// The epoch that this is meant for. A node that has lost its data again ignores it.
-    pub epoch: u64,
+    pub epoch: EpochId,
     /// A counter at least as high as every fence that the quorum has given out.
     pub counter: Fence,
-    /// The longest grace that any node knows of, which the node has to sit out first.
+    /// The longest grace that any node knows a holder to have, which the node has to sit out first.
     pub longest_grace: Duration,
-    /// Every node is blank, so the set is new and needs no grace.
-    pub founding: bool,
 }

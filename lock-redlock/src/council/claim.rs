@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lock_core::store::{Heir, Name, Op, Outcome, Request, Seats, expired_by, in_doubt_until};
+use lock_core::store::{Name, Op, Outcome, Request, Retain, Seats, expired_by, in_doubt_until};
 use lock_core::time::{Moment, backoff};
 
 pub struct Claim {
@@ -17,8 +17,12 @@ pub struct Claim {
     pub is_leaving: bool,
     /// The permits that it asks for, or has won.
     pub seats: Option<Seats>,
-    /// Who gets what it has when it leaves.
-    pub heir: Option<Heir>,
+    /// What stays when it leaves, as of that moment.
+    pub retain: Option<(Retain, Moment)>,
+    /// When the last round began in which a majority confirmed the hold.
+    pub confirmed_at: Moment,
+    /// When the last check began that verified it.
+    pub verified_at: Moment,
     traces: Vec<Trace>,
 }
 
@@ -34,6 +38,8 @@ struct Trace {
     may_overtake: bool,
     /// Whether the node's last word was that the token has the lock.
     is_held: bool,
+    /// When the request was sent that it said so to.
+    asked_at: Moment,
     /// When whatever the node may have will have expired.
     stored_until: Moment,
     /// Until when a request that failed may still take effect.
@@ -51,13 +57,32 @@ impl Claim {
             is_won: false,
             is_leaving: false,
             seats: None,
-            heir: None,
+            retain: None,
+            confirmed_at: Moment::START,
+            verified_at: Moment::START,
             traces: vec![Trace::default(); nodes],
         }
     }
 
     pub fn is_held_on(&self, node: usize) -> bool {
         self.traces[node].is_held
+    }
+
+    /// Whether `node` has the lease that the engine counts on, and confirmed it `since` then.
+    pub fn is_confirmed_on(&self, node: usize, since: Moment) -> bool {
+        let trace = &self.traces[node];
+        trace.is_held && trace.asked_at >= since.max(self.confirmed_at)
+    }
+
+    /// What a release that is sent `now` leaves behind.
+    pub fn retained(&self, now: Moment) -> Option<Retain> {
+        let (mut retain, as_of) = self.retain.clone()?;
+        if let Retain::Reservation(finished) = &mut retain
+            && let Some(reservation) = &mut finished.stake.reservation
+        {
+            reservation.left = reservation.left.saturating_sub(now - as_of);
+        }
+        Some(retain)
     }
 
     pub fn holders(&self) -> usize {
@@ -119,6 +144,7 @@ impl Claim {
             }
             _ => {
                 trace.is_held = matches!(outcome, Outcome::Granted(_) | Outcome::Done);
+                trace.asked_at = request.sent;
                 if !trace.is_held && !queued && !matches!(outcome, Outcome::Unseated(_)) {
                     return;
                 }

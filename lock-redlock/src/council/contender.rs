@@ -81,7 +81,7 @@ impl Contender {
             Verdict::Leaning => return Step::Wait(LONG_PATIENCE.min(self.time_left / 2)),
             Verdict::Held { holder, ask_in } if holder != self.token => {
                 // A ticket that another has redeemed is not given back.
-                (claim.rounds, claim.heir, stands_aside) = (0, None, true);
+                (claim.rounds, claim.retain, stands_aside) = (0, None, true);
                 Step::Answer(Outcome::Busy { ask_in, holder })
             }
             // Whoever it stood aside for has no majority.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lock_core::millis;
-use lock_core::store::{Heir, Name, Op, Request, Token};
+use lock_core::store::{Name, Op, Request, Retain, Token};
 use lock_core::time::Moment;
 
 use super::{Council, NO_ROUND};
@@ -11,13 +11,13 @@ use super::{Council, NO_ROUND};
 /// How often to look at the releases that nodes are still owed.
 const SWEEP_INTERVAL: Duration = millis(100);
 
-fn release(name: &Name, token: Token, heir: Option<Heir>, sent: Moment) -> Request {
+fn release(name: &Name, token: Token, retain: Option<Retain>, sent: Moment) -> Request {
     Request {
         name: name.clone(),
         token,
         sent,
         tag: NO_ROUND,
-        op: Op::Release(heir),
+        op: Op::Release(retain),
     }
 }
 
@@ -31,7 +31,7 @@ impl Council {
         for (node, mail) in self.mail.iter_mut().enumerate() {
             match claim.release_due(node, self.now) {
                 Some(at) if at <= self.now && self.members.is_up(node) => {
-                    let release = release(&claim.name, token, claim.heir, self.now);
+                    let release = release(&claim.name, token, claim.retained(self.now), self.now);
                     claim.sent(node, &release.op);
                     self.members.sent(node);
                     mail.requests.push(release);
@@ -57,7 +57,7 @@ impl Council {
         let Some(claim) = self.claims.get_mut(&token) else {
             return;
         };
-        claim.heir = None;
+        claim.retain = None;
         for node in claim.laggards() {
             self.members.sent(node);
             let release = release(&claim.name, token.heir(), None, self.now);

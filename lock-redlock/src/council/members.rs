@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use lock_core::store::{Admission, Fence, LONGEST_SETTLING, Outcome, Standing, Status};
+use lock_core::recovery::EpochId;
+use lock_core::store::{Admission, Fence, Outcome, Standing, Status};
 use lock_core::time::Moment;
 use lock_core::{Error, Result, millis};
 
@@ -15,14 +16,15 @@ const CHECK_INTERVAL: Duration = millis(100);
 /// For how long a node that has just failed is expected back. A runtime that ends takes its
 /// connections with it, which looks like a failure of some of the nodes.
 const RECONNECTING_TIME: Duration = millis(500);
+/// Nodes that started together end their pauses within this time, since they know their age only to
+/// the second.
+const SAME_PAUSE: Duration = millis(1500);
 
 pub struct Members {
     members: Vec<Member>,
     highest_fence: Fence,
     /// What to add to the client's clock to get that of the most advanced node, in microseconds.
     clock_offset: u64,
-    /// Since when every node has been seen blank.
-    all_blank_since: Option<Moment>,
 }
 
 #[derive(Default)]
@@ -30,6 +32,8 @@ struct Member {
     label: String,
     status: Option<Status>,
     clock_offset: u64,
+    /// When its pause ends.
+    opens_at: Moment,
     /// Why it is down, until it is heard from again.
     fault: Option<Error>,
     expected_until: Moment,
@@ -46,10 +50,10 @@ struct Member {
 /// How far a client that has just connected is from being able to lock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Opening {
-    /// The nodes may be a new set that is being founded.
+    /// Nodes whose pause is over are being admitted.
     Unclear,
-    /// They are new, and so young that earlier holders might still come forward.
-    Settling(Duration),
+    /// No majority votes for this long.
+    Paused(Duration),
     Done,
 }
 
@@ -69,7 +73,6 @@ impl Members {
             members: labels.into_iter().map(member).collect(),
             highest_fence: Fence::default(),
             clock_offset: 0,
-            all_blank_since: None,
         }
     }
 
@@ -87,7 +90,7 @@ impl Members {
     }
 
     pub fn is_recovering(&self, node: usize) -> bool {
-        let is_closed = |s: Status| s.standing != Standing::Admitted || !s.grace.is_zero();
+        let is_closed = |s: Status| s.standing != Standing::Voter || !s.grace.is_zero();
         self.members[node].status.is_some_and(is_closed)
     }
 
@@ -158,18 +161,28 @@ impl Members {
         self.highest_fence
     }
 
+    /// The time since the Unix epoch that a majority of the nodes has reached.
+    pub fn majority_clock(&self, now: Moment) -> Duration {
+        let heard = self.members.iter().filter(|member| member.status.is_some());
+        let mut offsets: Vec<u64> = heard.map(|member| member.clock_offset).collect();
+        offsets.sort_unstable();
+        let offset = offsets.get(offsets.len().saturating_sub(self.quorum()));
+        Duration::from_micros(offset.copied().unwrap_or(0)) + (now - Moment::START)
+    }
+
     pub fn heard(&mut self, node: usize, status: Status, now: Moment, mail: &mut [Mail]) {
         let member = &mut self.members[node];
         let earlier = member.status.replace(status);
         member.fault = None;
+        member.opens_at = now + status.grace;
         member.clock_offset = status.clock.saturating_sub(now.nanos() / 1000);
         let is_new = earlier.is_none_or(|e| (e.epoch, e.server) != (status.epoch, status.server));
         // A node may be told of a longer grace than it knew, and is then not ripe after all.
         let is_put_back = member.ripe_since.is_some() && !status.grace.is_zero();
-        if is_new || is_put_back || status.standing == Standing::Admitted {
+        if is_new || is_put_back || status.standing == Standing::Voter {
             (member.ripe_since, member.admission) = (None, None);
         }
-        if status.standing != Standing::Admitted && status.grace.is_zero() {
+        if status.standing != Standing::Voter && status.grace.is_zero() {
             member.ripe_since.get_or_insert(now);
         }
         self.saw(status.counter);
@@ -180,13 +193,12 @@ impl Members {
             .max()
             .unwrap_or(0);
         if is_new {
-            self.all_blank_since = None;
             self.find_duplicates();
         }
         if self
             .members
             .iter()
-            .any(|m| m.status.is_some_and(|s| s.standing != Standing::Admitted))
+            .any(|m| m.status.is_some_and(|s| s.standing != Standing::Voter))
         {
             self.admit(now, mail);
         }
@@ -194,8 +206,9 @@ impl Members {
 
     /// Two nodes are one if they are one process, or, where that may not be known, have one record.
     fn find_duplicates(&mut self) {
-        let is_same = |(a, b): (Status, Status)| {
-            a.epoch == b.epoch || (a.server.is_some() && a.server == b.server)
+        let is_same = |(a, b): (Status, Status)| match a.server.zip(b.server) {
+            Some((a, b)) => a == b,
+            None => a.epoch == b.epoch && a.epoch != EpochId::default(),
         };
         for node in 0..self.members.len() {
             let status = self.members[node].status;
@@ -214,7 +227,7 @@ impl Members {
             .filter_map(|member| member.status);
         let uninformed = up
             .clone()
-            .filter(|status| status.standing != Standing::Admitted);
+            .filter(|status| status.standing != Standing::Voter);
         self.is_enough(up) || uninformed.count() >= self.quorum() || self.is_admitting()
     }
 
@@ -226,13 +239,6 @@ impl Members {
     /// ripe counts, for by then every fence that it knew and forgot has reached them.
     fn admit(&mut self, now: Moment, mail: &mut [Mail]) {
         let size = self.members.len();
-        let is_blank = |status: &Status| status.standing == Standing::Blank;
-        let all_blank = self.statuses_since(Moment::START).filter(is_blank).count() == size;
-        self.all_blank_since = all_blank.then(|| self.all_blank_since.unwrap_or(now));
-        let founding = self
-            .all_blank_since
-            .is_some_and(|since| self.statuses_since(since).count() == size);
-
         // Then fences rest on the clocks, as they do when a single server loses its data.
         let ripe = self
             .members
@@ -248,7 +254,7 @@ impl Members {
             let member = &self.members[node];
             let is_ready =
                 |since| majority_has_forgotten || self.is_enough(self.statuses_since(since));
-            let may_vote = founding || member.ripe_since.is_some_and(is_ready);
+            let may_vote = member.ripe_since.is_some_and(is_ready);
             if let Some(status) = member
                 .status
                 .filter(|_| may_vote && member.admission.is_none())
@@ -257,7 +263,6 @@ impl Members {
                     epoch: status.epoch,
                     counter: self.highest_fence,
                     longest_grace,
-                    founding,
                 };
                 self.members[node].admission = Some(admission);
                 self.members[node].check_not_before = now;
@@ -268,9 +273,7 @@ impl Members {
             .members
             .iter()
             .filter(|member| member.admission.is_none());
-        let needed_since = undecided
-            .filter_map(|member| member.ripe_since.or(self.all_blank_since))
-            .max();
+        let needed_since = undecided.filter_map(|member| member.ripe_since).max();
         for (member, mail) in self.members.iter_mut().zip(mail) {
             let is_stale =
                 needed_since.is_some_and(|since| member.status.is_none_or(|s| s.asked < since));
@@ -295,42 +298,40 @@ impl Members {
         let size = self.members.len();
         let informed = statuses
             .clone()
-            .filter(|s| s.standing == Standing::Admitted)
+            .filter(|s| s.standing == Standing::Voter)
             .count();
         // Every majority has one of the informed, or else nobody is left to ask.
         informed > size - self.quorum() || statuses.count() == size
     }
 
-    pub fn all_heard_are_blank(&self) -> bool {
-        let mut statuses = self.statuses_since(Moment::START);
-        statuses.all(|status| status.standing == Standing::Blank)
-    }
-
-    pub fn opening(&self) -> Result<Opening> {
+    pub fn opening(&self, now: Moment) -> Result<Opening> {
         for member in &self.members {
             if let Some(first) = member.duplicate_of {
                 return Err(same_server(&self.members[first].label, &member.label));
             }
         }
-        let statuses = self.statuses_since(Moment::START);
-        let admitted = statuses
-            .clone()
-            .filter(|status| status.standing == Standing::Admitted);
-        let mut graces: Vec<Duration> = admitted.map(|status| status.grace).collect();
-        graces.sort_unstable();
-        let is_blank = |status: Status| status.standing == Standing::Blank;
-        let heard = statuses.clone().count();
-        let may_be_founded = heard == self.members.len() && statuses.clone().any(is_blank);
-        // An admitted node has a grace only while it settles. Waiting for them all keeps a first
-        // lock from resting on a bare majority.
-        let settled = graces
-            .last()
-            .filter(|left| !left.is_zero() && **left <= LONGEST_SETTLING);
-        Ok(match settled {
-            _ if heard < self.quorum() || self.is_admitting() => Opening::Unclear,
-            _ if may_be_founded && graces.len() < self.quorum() => Opening::Unclear,
-            Some(left) => Opening::Settling(*left),
-            None => Opening::Done,
+        let up = self.members.iter().filter(|member| member.is_up());
+        let mut pauses: Vec<Duration> = up.clone().map(|member| member.opens_at - now).collect();
+        pauses.sort_unstable();
+        let Some(&majoritys) = pauses.get(self.quorum() - 1) else {
+            return Ok(Opening::Unclear);
+        };
+        let is_waiting = |member: &Member| {
+            let is_recovering = |status: Status| status.standing != Standing::Voter;
+            member.opens_at <= now && member.status.is_some_and(is_recovering)
+        };
+        let voters = up.clone().filter(|m| m.opens_at <= now && !is_waiting(m));
+        Ok(if !majoritys.is_zero() {
+            // Waiting for the others too keeps a first lock from resting on a bare majority.
+            let together = pauses
+                .into_iter()
+                .filter(|left| *left <= majoritys + SAME_PAUSE);
+            Opening::Paused(together.max().unwrap_or(majoritys))
+        } else if voters.count() < self.quorum() || (self.can_admit() && up.clone().any(is_waiting))
+        {
+            Opening::Unclear
+        } else {
+            Opening::Done
         })
     }
 

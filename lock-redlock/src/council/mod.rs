@@ -11,6 +11,7 @@ mod members;
 mod round;
 mod seats;
 mod tally;
+mod trust;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -47,6 +48,10 @@ pub struct Council {
     /// Claims that are leaving, and wait for a node or for a moment.
     debtors: BTreeSet<Token>,
     sweep_at: Moment,
+    /// When the current check began.
+    checked_at: Moment,
+    /// For each node that has answered it, since when its epoch has been the same.
+    verified_since: Vec<Option<Moment>>,
     next_tag: u64,
     random: fastrand::Rng,
 }
@@ -59,6 +64,8 @@ impl Council {
         Self {
             now: Moment::START,
             mail: labels.iter().map(|_| Mail::default()).collect(),
+            checked_at: Moment::START,
+            verified_since: vec![None; labels.len()],
             members: Members::new(labels),
             events: Vec::new(),
             timeout,
@@ -90,12 +97,8 @@ impl Council {
         !self.claims.values().any(is_releasing)
     }
 
-    pub fn check_all(&mut self) {
-        self.mail.iter_mut().for_each(|mail| mail.check = true);
-    }
-
     pub fn opening(&mut self) -> Result<Opening> {
-        let opening = self.members.opening()?;
+        let opening = self.members.opening(self.now)?;
         if opening == Opening::Unclear {
             self.check_all();
         }
@@ -112,6 +115,8 @@ impl Council {
                 Event::Status(status) => self.members.heard(node, status, self.now, &mut self.mail),
                 Event::Answer(request, outcome) => self.answered(node, &request, outcome),
                 Event::Notice(name, token, notice) => self.notified(node, name, token, notice),
+                Event::Verified(verification) => self.verified(node, &verification),
+                Event::DataLost => self.events.push(Event::DataLost),
                 Event::Recheck => {
                     self.sweep();
                     self.events.push(Event::Recheck);
@@ -148,6 +153,8 @@ impl Council {
             Some(claim) if claim.is_leaving => return self.clean_up(token),
             Some(_) if notice == Notice::Revoked => notice,
             Some(claim) if claim.is_won => return,
+            // Only the reservation of a hold can be left, and the engine has to forget that.
+            None if notice == Notice::Revoked && token == token.heir() => notice,
             None if notice == Notice::Revoked => return,
             _ => Notice::Wake,
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lock_core::store::{Approach, Ballot, Event, Heir, Op, Outcome, Request, Stance};
+use lock_core::store::{Approach, Ballot, Event, Op, Outcome, Request, Retain, Stance};
 use lock_core::time::Moment;
 use lock_core::{Access, Error};
 
@@ -37,14 +37,9 @@ fn time_allowed(timeout: Duration) -> Duration {
 impl Round {
     /// Whether it has left the hold of `claim` to a redeemer on a majority.
     fn issues_ticket(&self, claim: &Claim, members: &Members) -> bool {
-        let (token, end) = (self.request.token.heir(), None);
-        // A node that is recovering confirms every release.
-        let has_ticket = |node: &usize| {
-            self.votes[*node] == Vote::Cast(Outcome::Done)
-                && !claim.lags_on(*node)
-                && !members.is_recovering(*node)
-        };
-        matches!(self.request.op, Op::Release(Some(heir)) if heir == Heir { token, end })
+        let has_ticket =
+            |node: &usize| self.votes[*node] == Vote::Cast(Outcome::Done) && !claim.lags_on(*node);
+        matches!(self.request.op, Op::Release(Some(Retain::Ticket(heir))) if heir == self.request.token.heir())
             && (0..self.votes.len()).filter(has_ticket).count() >= members.quorum()
     }
 }
@@ -59,7 +54,7 @@ impl Council {
         let (tag, size) = (self.next_tag, self.mail.len());
         let (mut op, mut stance) = (request.op.clone(), Stance::Keep);
         let mut claim = match op {
-            Op::Break | Op::Inspect => None,
+            Op::Restore(_) | Op::Break | Op::Inspect => None,
             _ => Some(
                 self.claims
                     .entry(request.token)
@@ -81,8 +76,7 @@ impl Council {
                     stake.seats = Some(claim.seats.get_or_insert_with(choose).clone());
                 }
                 if let Approach::Redeem(ticket) = approach {
-                    let (token, end) = (ticket.heir(), None);
-                    claim.heir = Some(Heir { token, end });
+                    claim.retain = Some((Retain::Ticket(ticket.heir()), self.now));
                 }
                 let fence = self.members.propose(self.now);
                 claim.rounds += 1;
@@ -100,7 +94,10 @@ impl Council {
                 });
             }
             (Op::Renew { stake, .. }, Some(claim)) => stake.seats.clone_from(&claim.seats),
-            (Op::Release(heir), Some(claim)) => (claim.is_leaving, claim.heir) = (true, *heir),
+            (Op::Release(retain), Some(claim)) => {
+                claim.is_leaving = true;
+                claim.retain = retain.clone().map(|retain| (retain, self.now));
+            }
             _ => {}
         }
         // A hold spreads to the nodes that lack it only while a majority is known to have it.
@@ -227,8 +224,17 @@ impl Council {
                 let cause = |node: usize| round.votes[node].error(self.timeout);
                 Outcome::in_doubt(self.members.no_majority(cause))
             }
+            Step::Answer(Outcome::Seen(mut snapshot)) => {
+                snapshot.now = self.members.majority_clock(self.now);
+                Outcome::Seen(snapshot)
+            }
             Step::Answer(outcome) => outcome,
         };
+        if let (Outcome::Granted(_) | Outcome::Done, Some(claim)) =
+            (&outcome, self.claims.get_mut(&token))
+        {
+            claim.confirmed_at = claim.confirmed_at.max(round.started);
+        }
         if let Some(round) = self.rounds.remove(&tag) {
             self.events.push(Event::Answer(round.request, outcome));
         }

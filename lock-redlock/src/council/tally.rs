@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use lock_core::store::{Op, Outcome, Snapshot, Stored, Token};
+use lock_core::store::{Op, Outcome, Retain, Snapshot, Stored, Token};
 use lock_core::{Access, Error};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -120,7 +120,9 @@ pub fn count(op: &Op, all: &[Vote]) -> Verdict {
         // However slow the deciding node is, no other round would do better.
         Op::Renew { .. } if votes.pending > 0 => Verdict::Open,
         _ if votes.pending > 0 => Verdict::Leaning,
-        Op::Renew { .. } => Verdict::NoMajority,
+        Op::Renew { .. } | Op::Restore(_) | Op::Release(Some(Retain::Ticket(_))) => {
+            Verdict::NoMajority
+        }
         // A majority is free of it, which is what a release is for.
         Op::Release(_) | Op::Break => Verdict::Decided(Outcome::Done),
     }
@@ -206,7 +208,7 @@ fn inspection(votes: &Votes<'_>) -> Verdict {
     };
     let views: Vec<_> = seen.clone().map(holds).collect();
     let agreed = commonest(views.iter()).map_or(0, |(_, count)| count);
-    // A guess here would show a hold that has ended, break the wrong one, or misdate a period.
+    // A guess here would show a hold that has ended, or break the wrong one.
     if agreed < votes.quorum && votes.pending > 0 {
         return Verdict::Open;
     }
@@ -224,11 +226,16 @@ fn inspection(votes: &Votes<'_>) -> Verdict {
     let likeliest = sightings.iter().max_by_key(|(_, nodes)| nodes.len());
     let likeliest = likeliest.and_then(|(token, nodes)| Some((*token, truest(nodes)?.0.access())));
 
+    // The quorum is paused until too few nodes are to keep a majority from voting.
+    let mut pauses: Vec<_> = seen.clone().filter_map(|snapshot| snapshot.pause).collect();
+    pauses.sort_unstable_by_key(|pause| Reverse(pause.remaining));
+
     // As many wait as a majority knows of.
     let mut waiters: Vec<usize> = seen.map(|snapshot| snapshot.waiters).collect();
     waiters.sort_unstable_by_key(|count| Reverse(*count));
     let mut result = Snapshot {
         waiters: waiters.get(votes.quorum - 1).copied().unwrap_or(0),
+        pause: pauses.get(votes.veto() - 1).copied(),
         ..Snapshot::default()
     };
     for (token, nodes) in sightings {
@@ -254,8 +261,7 @@ fn truest<'a>(nodes: &[Sighting<'a>]) -> Option<Sighting<'a>> {
     let (fence, _) = commonest(fences.iter().copied())?;
     let with_fence = nodes.iter().filter(|(stored, _)| stored.fence() == fence);
     with_fence.copied().max_by_key(|(stored, _)| match stored {
-        // A downgrade is never undone. A period is read off `since`: one of these nodes kept the
-        // last period to its end, so by the latest of their clocks that period is over.
+        // A downgrade is never undone.
         Stored::Client { stake, since, .. } => Some((stake.access == Access::Shared, *since)),
         Stored::Foreign(_) => None,
     })

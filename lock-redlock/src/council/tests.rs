@@ -32,6 +32,7 @@ fn stake() -> Stake {
     Stake {
         access: Access::Exclusive,
         seats: None,
+        reservation: None,
         about: About {
             count: 1,
             thread: "".into(),
@@ -145,7 +146,7 @@ fn status(node: usize, asked: Moment, counter: u64, standing: Standing) -> Vec<E
     vec![Event::Status(Status {
         asked,
         server: Some(node as u64 + 1),
-        epoch: node as u64,
+        epoch: lock_core::recovery::EpochId(node as u64),
         counter: Fence(counter),
         clock: 0,
         grace: Duration::ZERO,
@@ -174,14 +175,13 @@ fn a_node_that_forgot_is_admitted_only_with_every_fence_that_it_knew() {
     check((3..8usize).prop_flat_map(order), |(size, order)| {
         let mut council = council(size);
         // What the others said before they learnt that fence must not count.
-        (1..size).for_each(|node| {
-            council.hear(node, status(node, Moment::START, 1, Standing::Admitted))
-        });
+        (1..size)
+            .for_each(|node| council.hear(node, status(node, Moment::START, 1, Standing::Voter)));
         council.now = Moment::START + secs(1);
-        council.hear(0, status(0, council.now, 0, Standing::Amnesic));
+        council.hear(0, status(0, council.now, 0, Standing::Recovering));
         for node in order {
             let counter = if node <= size / 2 { 100 } else { 1 };
-            council.hear(node, status(node, council.now, counter, Standing::Admitted));
+            council.hear(node, status(node, council.now, counter, Standing::Voter));
         }
         let admission = council.mail[0].admission;
         prop_assert!(
@@ -195,7 +195,7 @@ fn a_node_that_forgot_is_admitted_only_with_every_fence_that_it_knew() {
 #[test]
 fn a_frozen_node_gets_a_bounded_backlog_and_leaves_no_claim_once_it_answers() {
     let mut council = council(3);
-    (0..3).for_each(|node| council.hear(node, status(node, Moment::START, 1, Standing::Admitted)));
+    (0..3).for_each(|node| council.hear(node, status(node, Moment::START, 1, Standing::Voter)));
     let answer = |council: &mut Council, node: usize| {
         for request in std::mem::take(&mut council.mail[node].requests) {
             let outcome = match request.op {
@@ -228,7 +228,7 @@ fn a_frozen_node_gets_a_bounded_backlog_and_leaves_no_claim_once_it_answers() {
 #[test]
 fn a_release_that_overtook_its_acquisition_is_sent_again() {
     let mut council = council(3);
-    (0..3).for_each(|node| council.hear(node, status(node, council.now, 0, Standing::Admitted)));
+    (0..3).for_each(|node| council.hear(node, status(node, council.now, 0, Standing::Voter)));
     let sent = ask(&mut council, [acquire(), Op::Release(None)]).into_iter();
     let answers = sent.zip([Outcome::Granted(Fence(1)), Outcome::Gone]);
     council.hear(
@@ -244,7 +244,7 @@ fn a_release_that_overtook_its_acquisition_is_sent_again() {
 #[test]
 fn a_release_is_not_repeated_while_the_request_that_it_overtook_is_on_its_way() {
     let mut council = council(3);
-    (0..3).for_each(|node| council.hear(node, status(node, council.now, 0, Standing::Admitted)));
+    (0..3).for_each(|node| council.hear(node, status(node, council.now, 0, Standing::Voter)));
     let [first, second, release] = ask(&mut council, [acquire(), acquire(), Op::Release(None)]);
     let granted = || Outcome::Granted(Fence(1));
     council.hear(2, vec![Event::Answer(first, granted())]);
@@ -257,7 +257,7 @@ fn a_release_is_not_repeated_while_the_request_that_it_overtook_is_on_its_way() 
 #[test]
 fn a_release_that_came_between_two_acquisitions_is_sent_again() {
     let mut council = council(3);
-    (0..3).for_each(|node| council.hear(node, status(node, council.now, 0, Standing::Admitted)));
+    (0..3).for_each(|node| council.hear(node, status(node, council.now, 0, Standing::Voter)));
     let [first, second, release] = ask(&mut council, [acquire(), acquire(), Op::Release(None)]);
     let grants = [first, second].map(|asked| Event::Answer(asked, Outcome::Granted(Fence(1))));
     council.hear(2, grants.into());
@@ -268,8 +268,8 @@ fn a_release_that_came_between_two_acquisitions_is_sent_again() {
 #[test]
 fn a_recovering_nodes_word_does_not_show_that_a_release_came_last() {
     let mut council = council(3);
-    (0..2).for_each(|node| council.hear(node, status(node, council.now, 0, Standing::Admitted)));
-    council.hear(2, status(2, council.now, 0, Standing::Blank));
+    (0..2).for_each(|node| council.hear(node, status(node, council.now, 0, Standing::Voter)));
+    council.hear(2, status(2, council.now, 0, Standing::Recovering));
     let [asked, release] = ask(&mut council, [acquire(), Op::Release(None)]);
     council.hear(2, vec![Event::Answer(asked, Outcome::Granted(Fence(1)))]);
     council.hear(2, vec![Event::Answer(release, Outcome::Done)]);

@@ -11,12 +11,13 @@ use tokio::sync::{Notify, oneshot};
 use self::renewal::Extension;
 use super::caller::{Caller, Task};
 use super::desk::Desk;
-use super::exit::{Claim, Legacy, Reservation};
+use super::exit::{Claim, Legacy};
+use super::reservations::Reserved;
 use super::timers::{Alarm, Timer};
 use super::waiter::{Admittance, Entry, Waiter};
 use crate::hold::{Hold, weight};
-use crate::options::{Bounds, Terms};
-use crate::store::{Fence, Name, Stake};
+use crate::options::{Bounds, ReservedUntil, Terms};
+use crate::store::{Fence, Finished, Name, Stake};
 use crate::time::Moment;
 use crate::{Access, Result, millis, telemetry};
 
@@ -59,8 +60,14 @@ pub struct Tenure {
     pub passing_ends: Moment,
     /// The end of the lease that the server has confirmed, with no margin.
     lease_end: Moment,
-    /// When the last confirmed request was sent, plus the time that it is trusted, with no margin.
+    /// The same, less the margin. No guard is valid beyond this.
+    lease_deadline: Moment,
+    /// When the last confirmed request was sent.
+    confirmed_at: Moment,
+    /// Until when the hold is trusted to be on the server, with no margin.
     trust_end: Moment,
+    /// When to renew the trust with a renewal, unless a check has done it by then.
+    verify_at: Moment,
     /// No lease reaches beyond this.
     ends_by: Moment,
     /// How many guards want the lease renewed, and to what length.
@@ -107,7 +114,10 @@ impl Tenure {
                 false => desk.now + PASSING_TIME,
             },
             lease_end: Moment::START,
+            lease_deadline: Moment::START,
+            confirmed_at: Moment::START,
             trust_end: Moment::START,
+            verify_at: Moment::NEVER,
             ends_by: Moment::NEVER,
             renewers: (!terms.fixed).into(),
             renewed_lease: terms.lease,
@@ -149,10 +159,10 @@ impl Tenure {
     }
 
     /// What each of its holders has, with its fence.
-    pub fn stakes(&self) -> Vec<(Stake, u64)> {
+    pub fn stakes(&self, now: Moment) -> Vec<(Stake, u64)> {
         let holders = self.holders.iter();
         let describe = |(hold, caller): &(Arc<Hold>, Caller)| {
-            (caller.stake(&self.terms, hold.guards()), hold.fence())
+            (caller.stake(&self.terms, hold.guards(), now), hold.fence())
         };
         holders.map(describe).collect()
     }
@@ -177,6 +187,7 @@ impl Tenure {
             fence: self.grant.fence.with_passes(self.entries).into(),
             deadline: (self.grant.sent + validity).nanos().into(),
             guards: weight(self.terms.access).into(),
+            is_collected: false.into(),
             lost: Notify::new(),
         });
         self.entries += 1;
@@ -248,17 +259,26 @@ impl Tenure {
         Some(answer)
     }
 
-    /// Applies `bounds` from the moment `start`.
-    pub fn bound(&mut self, bounds: Bounds, start: Moment) {
+    /// Has the next renewals keep the lock taken for that long, even if this client crashes.
+    pub fn reserve_until(&mut self, reserved: ReservedUntil) {
+        let earlier = self.terms.reserved.get_or_insert_default();
+        earlier.until = earlier.until.max(reserved.until);
+        earlier.period = reserved.period.or(earlier.period);
+    }
+
+    /// Applies `bounds` from the moment `start`. Until now, a release gave the reservation back.
+    pub fn bound(&mut self, bounds: Bounds, start: Moment, desk: &mut Desk) {
         self.stop_passing();
-        let earlier = match &self.claim.legacy {
-            Legacy::Until(kept) => **kept,
-            Legacy::Nothing | Legacy::Ticket(_) => Reservation::default(),
-        };
-        self.claim.legacy = Legacy::Until(Box::new(Reservation {
-            until: earlier.until.max(start + bounds.at_least),
-            period_end: earlier.period_end.max(bounds.until),
-        }));
+        if let (Some(reserved), Some((_, caller))) = (&self.terms.reserved, self.holders.first()) {
+            let hold = Finished {
+                fence: self.grant.fence,
+                stake: caller.stake(&self.terms, 1, desk.now),
+            };
+            let until = reserved.until;
+            let reserved = Reserved { until, hold };
+            desk.remember(&self.name, self.claim.token, reserved.clone());
+            self.claim.legacy = Legacy::Reserved(Box::new(reserved));
+        }
         // Re-entry never shortens a hold.
         if let Some(at_most) = bounds
             .at_most

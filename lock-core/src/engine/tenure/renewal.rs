@@ -6,8 +6,8 @@ use tokio::sync::oneshot;
 
 use super::{Answer, Reply, Tenure};
 use crate::engine::Desk;
-use crate::store::{Op, Outcome, Request};
-use crate::time::{Moment, backoff};
+use crate::store::{Op, Outcome, Request, Verification};
+use crate::time::{Moment, backoff, validity};
 use crate::{Error, Result, millis};
 
 /// A renewal is in whole milliseconds, so it ends up to this much before the moment that it aims at.
@@ -78,20 +78,63 @@ impl Tenure {
         for overdue in self.extensions.extract_if(.., |e| e.give_up <= now) {
             let _ = overdue.reply.send(Err(overdue.error));
         }
-        if self.renew_at <= now && !self.is_renewing {
-            (self.renew_at, self.is_renewing) = (Moment::NEVER, true);
+        let is_due = self.renew_at.min(self.verify_at) <= now && !self.is_renewing;
+        if is_due {
+            (self.renew_at, self.verify_at) = (Moment::NEVER, Moment::NEVER);
+        }
+        if is_due && !self.is_collected() {
+            self.renew_at = now + desk.validity(self.grant.lease) / 8;
+        } else if is_due {
+            self.is_renewing = true;
             let guards = self.holds().map(|hold| hold.guards());
             let op = Op::Renew {
                 lease: self.wanted_lease(now),
                 fence: self.grant.fence,
-                stake: caller.stake(&self.terms, guards.fold(0, u32::saturating_add)),
+                stake: caller.stake(&self.terms, guards.fold(0, u32::saturating_add), now),
                 refill: false,
             };
             self.claim.send(&self.name, op, desk);
         }
         let give_up = self.extensions.first().map(|extension| extension.give_up);
-        let renew_at = (!self.is_renewing).then_some(self.renew_at);
+        let renew_at = (!self.is_renewing).then_some(self.renew_at.min(self.verify_at));
         Some(renew_at.into_iter().chain(give_up).fold(deadline, Ord::min))
+    }
+
+    /// A call that is not being polled may never take its guard, and then nothing would end the hold.
+    fn is_collected(&self) -> bool {
+        self.holds().any(|hold| hold.is_collected())
+    }
+
+    /// Renews the trust in the hold. Returns `false` if the server has to confirm it first.
+    pub fn verified(&mut self, verification: &Verification, desk: &Desk) -> bool {
+        let only = verification.only.as_ref();
+        if !self.is_collected() || only.is_some_and(|has| !has(&self.name, self.claim.token)) {
+            return true;
+        } else if self.confirmed_at < verification.since {
+            return self.is_renewing || self.failures > 0;
+        }
+        let deadline = verification.asked + validity(desk.trust);
+        if self.prolong(deadline.min(self.lease_deadline), desk) {
+            self.trusted_from(verification.asked, desk);
+        }
+        true
+    }
+
+    /// Returns `false` if every guard has seen its deadline pass.
+    fn prolong(&self, deadline: Moment, desk: &Desk) -> bool {
+        let prolonged = self.holds().filter(|hold| hold.prolong(deadline, desk.now));
+        prolonged.count() > 0 || self.holders.is_empty()
+    }
+
+    fn trusted_from(&mut self, moment: Moment, desk: &Desk) {
+        let trust_end = (moment + desk.trust).min(self.lease_end);
+        if trust_end >= self.trust_end {
+            self.trust_end = trust_end;
+            self.verify_at = match trust_end < self.lease_end {
+                true => moment.in_about(validity(desk.trust) / 3),
+                false => Moment::NEVER,
+            };
+        }
     }
 
     /// A fixed lease asks for what is left of it, which re-checks it without making it longer.
@@ -130,9 +173,7 @@ impl Tenure {
     }
 
     fn renewed(&mut self, request: &Request, lease: Duration, desk: &Desk) {
-        let deadline = request.sent + desk.validity(lease);
-        let prolonged = self.holds().filter(|hold| hold.prolong(deadline, desk.now));
-        if prolonged.count() == 0 && !self.holders.is_empty() {
+        if !self.prolong(request.sent + desk.validity(lease), desk) {
             return;
         }
         self.failures = 0;
@@ -151,9 +192,15 @@ impl Tenure {
 
     pub(super) fn confirmed(&mut self, sent: Moment, lease: Duration, desk: &Desk) {
         self.lease_end = self.lease_end.max(sent + lease);
-        self.trust_end = self.trust_end.max(sent + lease.min(desk.trust));
-        if (self.renewers > 0 && !self.is_longest()) || lease > desk.trust {
-            self.renew_at = self.renew_at.min(sent.in_about(desk.validity(lease) / 3));
-        }
+        self.lease_deadline = self.lease_deadline.max(sent + validity(lease));
+        self.confirmed_at = self.confirmed_at.max(sent);
+        self.trusted_from(sent, desk);
+        // A check does not look at the key, so even a long lease is confirmed once in each grace.
+        let interval = match self.renewers > 0 && !self.is_longest() {
+            true => (validity(lease) / 3).min(desk.trust),
+            false if lease > desk.trust => desk.trust,
+            false => return,
+        };
+        self.renew_at = self.renew_at.min(sent.in_about(interval));
     }
 }

@@ -87,6 +87,7 @@ async fn a_hold_that_its_own_client_breaks_is_lost_before_the_server_knows() {
     let [look] = server.gets();
     let snapshot = Snapshot {
         holders: vec![(asked.token, Stored::Foreign(String::new()))],
+        time_left: Some(secs(1)),
         ..Snapshot::default()
     };
     server.answer(&look, Outcome::Seen(snapshot.into())).await;

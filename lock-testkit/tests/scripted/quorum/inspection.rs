@@ -6,6 +6,7 @@ fn stored(fence: Fence, access: Access) -> Stored {
         stake: stake(access),
         fence,
         since: SystemTime::UNIX_EPOCH,
+        state: HoldState::Live,
     }
 }
 
@@ -16,8 +17,8 @@ fn seen(is_held: bool, waiters: usize) -> Outcome {
 fn seen_with(fence: Option<Fence>, waiters: usize) -> Outcome {
     Outcome::Seen(Box::new(Snapshot {
         holders: Vec::from_iter(fence.map(|fence| (RIVAL, stored(fence, Access::Exclusive)))),
-        time_left: None,
         waiters,
+        ..Snapshot::default()
     }))
 }
 

@@ -1,3 +1,6 @@
+use lock_core::store::Verification;
+use lock_core::time::Moment;
+
 use super::*;
 
 #[tokio::test(start_paused = true)]
@@ -34,7 +37,7 @@ async fn a_node_is_admitted_on_what_the_others_say_after_its_last_grace() {
         let admission = admitted().unwrap();
         assert_eq!(
             (admission.epoch, admission.counter),
-            (epoch, Fence(counter))
+            (EpochId(epoch), Fence(counter))
         );
     }
 
@@ -67,30 +70,25 @@ async fn a_node_that_keeps_reporting_does_not_put_off_its_admission() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_set_that_another_client_may_be_founding_is_watched_until_it_has_a_majority() {
-    use Standing::{Admitted, Amnesic, Blank};
+async fn a_set_is_ready_at_once_only_with_a_majority_of_voters() {
+    use Standing::{Recovering, Voter};
     for (standings, is_ready) in [
-        (&[Admitted, Blank, Blank][..], false),
-        (&[Admitted, Admitted, Blank], true),
-        (&[Admitted, Amnesic, Amnesic], true),
-        (&[Admitted, Blank], true),
+        (&[Voter, Voter][..], true),
+        (&[Voter, Voter, Recovering], true),
+        (&[Voter, Recovering, Recovering], false),
+        (&[Recovering; 3], false),
     ] {
         let board = Board::with(standings).await;
-        board.checks();
-        let ready = timeout(secs(1), board.store.ready()).await;
+        let ready = timeout(secs(29), board.store.ready()).await;
         assert_eq!(ready.is_ok(), is_ready, "{standings:?}");
-        assert_eq!(board.checks()[0] == 0, is_ready, "{standings:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_frozen_node_is_waited_for_only_if_the_others_are_blank() {
-    for (standing, is_ready) in [(Standing::Admitted, true), (Standing::Blank, false)] {
-        let board = Board::with(&[standing; 2]).await;
-        board.nodes[2].freeze();
-        let ready = timeout(secs(1), board.store.ready()).await;
-        assert_eq!(ready.is_ok(), is_ready, "{standing:?}");
-    }
+async fn a_frozen_node_is_not_waited_for() {
+    let board = Board::with(&[Standing::Voter; 2]).await;
+    board.nodes[2].freeze();
+    assert_eq!(timeout(secs(1), board.store.ready()).await, Ok(Ok(())));
 }
 
 #[tokio::test(start_paused = true)]
@@ -106,32 +104,43 @@ async fn a_try_waits_for_an_admission_only_if_there_can_be_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_set_is_ready_once_it_is_founded_and_has_settled() {
-    let board = Board::with(&[Standing::Blank; 3]).await;
+async fn a_blank_set_is_admitted_only_after_its_pause() {
+    let board = Board::with(&[Standing::Recovering; 3]).await;
     let mut ready = Call::start(board.store.ready());
-    pass(millis(100)).await;
+    pass(secs(30)).await;
     ready.waits();
+    assert!(board.nodes.iter().all(|n| n.seen().admissions.is_empty()));
+    for node in 0..3 {
+        board.has_forgotten(node, node as u64 + 1, secs(0)).await;
+    }
     for (index, node) in board.nodes.iter().enumerate() {
-        assert!(node.seen().admissions[0].founding);
-        board.reports(index, |status| status.grace = secs(1)).await;
+        assert!(!node.seen().admissions.is_empty());
+        board.is_well(index).await;
     }
-    for _ in 0..2 {
-        pass(millis(500)).await;
-        ready.waits();
-    }
-    pass(millis(500)).await;
+    pass(millis(10)).await;
     assert_eq!(ready.result(), Ok(()));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_used_set_is_ready_at_once_with_a_bare_majority_or_in_a_grace() {
-    for (heard, grace) in [(2, 0), (3, 20)] {
-        let board = Board::unheard(3);
-        for node in 0..heard {
-            board.reports(node, |s| s.grace = secs(grace)).await;
+async fn a_check_verifies_a_hold_only_on_nodes_that_have_had_it_throughout() {
+    let board = Board::new(3).await;
+    pass(secs(1)).await;
+    board.decides(1, queue(), [GRANTED, GRANTED, busy()]).await;
+    let verifies = async |since: [Option<Moment>; 3]| {
+        pass(secs(1)).await;
+        board.store.check(&mut std::iter::empty());
+        for (node, since) in board.nodes.iter().zip(since) {
+            let (asked, only) = (node.now(), None);
+            if let Some(since) = since {
+                node.tell(Event::Verified(Verification { since, asked, only }))
+                    .await;
+            }
         }
-        let started = board.nodes[0].now();
-        board.store.ready().await.unwrap();
-        assert_eq!(board.nodes[0].now(), started);
-    }
+        let covers = |event: &Event| matches!(event, Event::Verified(Verification { only: Some(has), .. }) if has(&name(), token(1)));
+        std::mem::take(&mut *board.events.lock()).iter().any(covers)
+    };
+    let (always, later) = (Some(Moment::START), Some(board.nodes[0].now() + millis(1)));
+    assert!(verifies([always, always, None]).await);
+    assert!(!verifies([always, None, always]).await);
+    assert!(!verifies([always, later, always]).await);
 }

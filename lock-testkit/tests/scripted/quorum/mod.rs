@@ -9,9 +9,10 @@ mod votes;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use lock_core::recovery::EpochId;
 use lock_core::store::{
-    About, Approach, Ballot, Event, Fence, Heir, Name, Notice, Op, Origin, Outcome, Request, Role,
-    Seats, Snapshot, Source, Stake, Stance, Standing, Status, Store, Stored, Token,
+    About, Approach, Ballot, Event, Fence, HoldState, Name, Notice, Op, Origin, Outcome, Request,
+    Retain, Role, Seats, Snapshot, Source, Stake, Stance, Standing, Status, Store, Stored, Token,
 };
 use lock_core::time::SimulatedTime;
 use lock_core::{Access, Config, Error, millis, secs};
@@ -60,12 +61,12 @@ impl Board {
         let mut status = Status {
             asked: self.nodes[node].now(),
             server: Some(node as u64),
-            epoch: node as u64,
+            epoch: EpochId(node as u64 + 1),
             counter: Fence(0),
             clock: 0,
             grace: Duration::ZERO,
             longest_grace: secs(30),
-            standing: Standing::Admitted,
+            standing: Standing::Voter,
         };
         change(&mut status);
         self.nodes[node].tell(Event::Status(status)).await;
@@ -76,8 +77,9 @@ impl Board {
     }
 
     async fn has_forgotten(&self, node: usize, epoch: u64, grace: Duration) {
-        let change =
-            |s: &mut Status| (s.standing, s.epoch, s.grace) = (Standing::Amnesic, epoch, grace);
+        let change = |s: &mut Status| {
+            (s.standing, s.epoch, s.grace) = (Standing::Recovering, EpochId(epoch), grace)
+        };
         self.reports(node, change).await;
     }
 
@@ -85,11 +87,7 @@ impl Board {
     async fn with(standings: &[Standing]) -> Self {
         let board = Self::unheard(3);
         for (node, &standing) in standings.iter().enumerate() {
-            let grace = secs(if standing == Standing::Admitted {
-                0
-            } else {
-                30
-            });
+            let grace = secs(if standing == Standing::Voter { 0 } else { 30 });
             board
                 .reports(node, |s| (s.standing, s.grace) = (standing, grace))
                 .await;
@@ -141,6 +139,11 @@ impl Board {
     fn answer(&self) -> Option<Outcome> {
         match &std::mem::take(&mut *self.events.lock())[..] {
             [] => None,
+            // The nodes' clocks are not the subject of a look.
+            [Event::Answer(_, Outcome::Seen(seen))] => Some(Outcome::Seen(Box::new(Snapshot {
+                now: Duration::ZERO,
+                ..*seen.clone()
+            }))),
             [Event::Answer(_, outcome)] => Some(outcome.clone()),
             events => panic!("{events:#?}"),
         }
@@ -171,6 +174,7 @@ fn stake(access: Access) -> Stake {
         access,
         seats: None,
         about,
+        reservation: None,
     }
 }
 

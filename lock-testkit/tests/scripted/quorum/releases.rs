@@ -122,7 +122,7 @@ async fn the_flush_waits_briefly_for_a_node_that_has_just_failed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_ticket_is_not_left_on_a_node_that_its_redeemer_may_reach_first() {
-    let (token, end) = (token(1).heir(), None);
+    let token = token(1).heir();
     for (is_late, downgrades) in [(false, false), (true, false), (true, true)] {
         let board = Board::new(3).await;
         board.decides(1, queue(), [GRANTED; 2]).await;
@@ -130,7 +130,7 @@ async fn a_ticket_is_not_left_on_a_node_that_its_redeemer_may_reach_first() {
             board.votes(2, GRANTED).await;
             board.decides(1, renew(Access::Shared), [DONE; 2]).await;
         }
-        let issue = Op::Release(Some(Heir { token, end }));
+        let issue = Op::Release(Some(Retain::Ticket(token)));
         assert_eq!(board.decides(1, issue, [DONE; 2]).await, None);
         let [asked, issued] = board.nodes[2].gets();
         pass(millis(if is_late { 20 } else { 1 })).await;

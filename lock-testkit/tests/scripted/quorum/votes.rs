@@ -189,7 +189,10 @@ async fn it_is_a_refusal_only_if_the_refusals_alone_bar_a_majority() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_that_turns_out_to_be_listed_twice_has_one_vote() {
-    let likenesses: [fn(&mut Status); 2] = [|s| s.server = Some(0), |s| s.epoch = 0];
+    let likenesses: [fn(&mut Status); 2] = [
+        |s| s.server = Some(0),
+        |s| (s.server, s.epoch) = (None, EpochId(1)),
+    ];
     for likeness in likenesses {
         let board = Board::new(3).await;
         board.ask(1, queue());
