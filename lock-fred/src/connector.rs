@@ -101,4 +101,8 @@ impl Connector for FredConnector {
         let running = Running::start(self.client(address, MESSAGE_BACKLOG)?).await?;
         Ok(Box::new(Listener::start(running, channel).await?))
     }
+
+    fn database(&self) -> u16 {
+        self.template.database.unwrap_or(0).into()
+    }
 }

@@ -1,6 +1,7 @@
 //! What an adapter implements. It moves bytes, and knows nothing about locks.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -14,6 +15,18 @@ pub enum Address {
     Tcp(String, u16),
     /// The path of a Unix socket.
     Unix(PathBuf),
+}
+
+impl Address {
+    /// Whether it names this machine, and can name no other.
+    pub(crate) fn is_on_this_machine(&self) -> bool {
+        match self {
+            Self::Tcp(host, _) => {
+                host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+            }
+            Self::Unix(_) => true,
+        }
+    }
 }
 
 impl fmt::Display for Address {
@@ -37,6 +50,11 @@ pub trait Connector: Send + Sync + 'static {
 
     /// Opens a connection that listens to `channel`, and returns when the server has confirmed it.
     async fn subscribe(&self, address: &Address, channel: &str) -> Result<Box<dyn Subscription>>;
+
+    /// The database that its connections select.
+    fn database(&self) -> u16 {
+        0
+    }
 }
 
 /// One connection to one server. Dropping it closes it.
@@ -195,7 +213,8 @@ pub fn server_error(message: &str) -> Error {
     if passes {
         Error::Unreachable(message)
     } else if code == "CROSSSLOT" {
-        Error::Refused(message + "; for a proxy with shards behind it, set `slot_per_batch`")
+        let fix = "; behind a sharding proxy, use a prefix with a hash tag, such as `{lock}:`";
+        Error::Refused(message + fix)
     } else {
         Error::Refused(message)
     }
@@ -213,6 +232,18 @@ pub(crate) fn unexpected(reply: &Reply) -> Error {
 pub(crate) async fn ask(connection: &dyn Connection, command: Command) -> Result<Reply> {
     let reply = connection.call(vec![command]).await?.pop();
     reply.ok_or_else(|| unexpected(&Reply::Nil))
+}
+
+/// Sends `commands`, and returns as many replies.
+pub(crate) async fn ask_all(
+    connection: &dyn Connection,
+    commands: Vec<Command>,
+) -> Result<Vec<Reply>> {
+    let count = commands.len();
+    let replies = connection.call(commands).await?;
+    (replies.len() == count)
+        .then_some(replies)
+        .ok_or_else(Error::senseless_reply)
 }
 
 /// Gives `work` a time limit.

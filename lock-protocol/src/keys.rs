@@ -1,7 +1,7 @@
 //! The names of the keys and channels.
 //!
-//! A lock's key is the prefix and its name. distlock's own keys go on with the byte 0xFF, which no
-//! UTF-8 name contains.
+//! A lock's key is the prefix and its name. distlock's own keys go on with `~distlock:` instead. A
+//! name that has this in it is moved behind `~distlock:name:`, so that none can collide with them.
 
 use std::sync::LazyLock;
 
@@ -9,6 +9,8 @@ use lock_core::store::Name;
 use lock_core::{Error, Result};
 
 pub const SLOTS: u16 = 16384;
+const OWN: &str = "~distlock:";
+const MOVED_NAME: &str = "~distlock:name:";
 
 /// A Cluster hash slot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,6 +27,23 @@ pub enum RecordKey {
     Node(Slot),
 }
 
+impl RecordKey {
+    /// The hash tag that puts a key in its slot, with its braces.
+    pub fn tag(self) -> Vec<u8> {
+        let mut tag = Vec::new();
+        self.put_tag(&mut tag);
+        tag
+    }
+
+    fn put_tag(self, out: &mut Vec<u8>) {
+        if let Self::Slot(slot) | Self::Node(slot) = self {
+            out.push(b'{');
+            out.extend_from_slice(&TAGS[usize::from(slot.0)]);
+            out.push(b'}');
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Keys {
     prefix: String,
@@ -36,45 +55,57 @@ impl Keys {
         Self { prefix }
     }
 
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
     pub fn lock(&self, name: &str, out: &mut Vec<u8>) {
         out.extend_from_slice(self.prefix.as_bytes());
-        out.extend_from_slice(name.as_bytes());
+        put_name(name, out);
     }
 
     pub fn queue(&self, name: &str, record: RecordKey, out: &mut Vec<u8>) {
-        self.own(b'q', record, out);
-        out.extend_from_slice(name.as_bytes());
+        self.own("queue:", record, out);
+        put_name(name, out);
     }
 
     pub fn record(&self, record: RecordKey, out: &mut Vec<u8>) {
         let is_node = matches!(record, RecordKey::Node(_));
-        self.own(if is_node { b'n' } else { b'r' }, record, out);
+        self.own(if is_node { "node" } else { "record" }, record, out);
     }
 
-    fn own(&self, kind: u8, record: RecordKey, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.prefix.as_bytes());
-        out.extend_from_slice(&[0xFF, kind]);
-        if let RecordKey::Slot(slot) | RecordKey::Node(slot) = record {
-            out.push(b'{');
-            out.extend_from_slice(&TAGS[usize::from(slot.0)]);
-            out.push(b'}');
+    /// The expiries of the keys that share `record`, where they have no TTL.
+    pub fn index(&self, record: RecordKey, out: &mut Vec<u8>) {
+        self.own("index", record, out);
+    }
+
+    fn own(&self, kind: &str, record: RecordKey, out: &mut Vec<u8>) {
+        for part in [&self.prefix, OWN, kind] {
+            out.extend_from_slice(part.as_bytes());
         }
+        record.put_tag(out);
     }
 
     /// The name that `key` is the lock of.
     pub fn name(&self, key: &[u8]) -> Option<Name> {
-        let name = key.strip_prefix(self.prefix.as_bytes())?;
-        Name::new(str::from_utf8(name).ok()?).ok()
+        let rest = str::from_utf8(key.strip_prefix(self.prefix.as_bytes())?).ok()?;
+        let moved = rest.strip_prefix(MOVED_NAME);
+        let name = moved.unwrap_or(rest);
+        Name::new(name)
+            .ok()
+            .filter(|name| name.contains(OWN) == moved.is_some())
     }
 
-    /// A `SCAN` pattern for the locks whose names start with the plain text `start`.
-    pub fn pattern(&self, start: &str) -> Vec<u8> {
-        let escaped = self
-            .prefix
-            .bytes()
-            .chain(start.bytes())
-            .flat_map(|b| [b'\\', b]);
-        escaped.chain([b'*']).collect()
+    /// A `SCAN` pattern for the keys that have the plain text `part` somewhere after the prefix.
+    pub fn pattern(&self, part: &str) -> Vec<u8> {
+        let rest = if part.is_empty() { "" } else { "*" };
+        [
+            &escape(&self.prefix),
+            &b"*"[..],
+            &escape(part),
+            rest.as_bytes(),
+        ]
+        .concat()
     }
 
     /// What comes before a client's identity in the name of its channel. On Cluster each `node` has
@@ -83,8 +114,15 @@ impl Keys {
         format!("{}{node}", self.prefix)
     }
 
+    /// A pattern for the channels of all clients.
+    pub fn channels(&self, node: &str) -> Vec<u8> {
+        [escape(&self.channel_prefix(node)), b"[0-9a-f]".repeat(16)].concat()
+    }
+
     pub fn slot(&self, name: &str) -> Slot {
-        slot_of(&[self.prefix.as_bytes(), name.as_bytes()].concat())
+        let mut key = Vec::with_capacity(self.prefix.len() + name.len());
+        self.lock(name, &mut key);
+        slot_of(&key)
     }
 
     /// The slot that every key is in, if the prefix has a hash tag.
@@ -97,6 +135,18 @@ impl Keys {
         }
         Ok(hash_tag(prefix).map(slot_of))
     }
+}
+
+fn put_name(name: &str, out: &mut Vec<u8>) {
+    if name.contains(OWN) {
+        out.extend_from_slice(MOVED_NAME.as_bytes());
+    }
+    out.extend_from_slice(name.as_bytes());
+}
+
+/// Makes `text` match only itself in a pattern.
+fn escape(text: &str) -> Vec<u8> {
+    text.bytes().flat_map(|byte| [b'\\', byte]).collect()
 }
 
 fn hash_tag(key: &[u8]) -> Option<&[u8]> {
@@ -146,11 +196,35 @@ mod tests {
     fn a_queue_is_in_the_slot_of_its_lock() {
         for prefix in ["lock:", "{app}:", "odd}:", ""] {
             let keys = Keys::new(prefix);
-            for name in ["a", "{a}b", "{}{a}", "a{b", "}{", "{{a}}", "\n"] {
+            for name in [
+                "a",
+                "{a}b",
+                "{}{a}",
+                "a{b",
+                "}{",
+                "{{a}}",
+                "\n",
+                "~distlock:record",
+            ] {
                 let (slot, mut queue) = (keys.slot(name), Vec::new());
                 keys.queue(name, RecordKey::Slot(slot), &mut queue);
                 assert_eq!(slot_of(&queue), slot, "{prefix}{name}");
             }
+        }
+    }
+
+    #[test]
+    fn no_name_is_one_of_the_own_keys_even_of_a_longer_prefix() {
+        let (keys, mut own) = (Keys::new("a"), [Vec::new(), Vec::new(), Vec::new()]);
+        keys.record(RecordKey::Whole, &mut own[0]);
+        keys.queue("~distlock:", RecordKey::Whole, &mut own[1]);
+        Keys::new("ab").index(RecordKey::Whole, &mut own[2]);
+        for own in own {
+            assert_eq!(keys.name(&own), None);
+            let (name, mut key) = (str::from_utf8(&own[1..]).unwrap(), Vec::new());
+            keys.lock(name, &mut key);
+            assert_ne!(key, own);
+            assert_eq!(keys.name(&key).as_deref(), Some(name));
         }
     }
 

@@ -8,13 +8,16 @@ mod connection;
 mod discovery;
 mod duration;
 mod keys;
-mod lane;
+mod pipeline;
 mod primaries;
 mod scan;
+mod server_info;
+mod slots;
 mod store;
 mod tls;
 mod topology;
 mod url;
+mod v1;
 mod wire;
 
 pub use self::connection::{

@@ -29,7 +29,8 @@ pub async fn names(
                 found
                     .items()
                     .iter()
-                    .filter_map(|key| keys.name(key.bytes()?)),
+                    .filter_map(|key| keys.name(key.bytes()?))
+                    .filter(|name| name.starts_with(start)),
             );
             if *next == "0" {
                 return Ok(names);

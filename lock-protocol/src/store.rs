@@ -1,6 +1,5 @@
-//! The store: it sends each request down the lane of the primary that owns its name.
+//! The store: it sends each request down the pipeline of the primary that owns its name.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,11 +15,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use crate::discovery::{Discovery, FAILOVER_LAG, Primary};
-use crate::keys::{Keys, RecordKey, SLOTS, Slot};
-use crate::lane::{Common, Lane, Layout, Seat};
+use crate::keys::{Keys, SLOTS};
+use crate::pipeline::{ClusterState, Common, Pipeline};
 use crate::scan;
 use crate::topology::{Deployment, Topology};
-use crate::wire::Home;
 
 struct ServerStore {
     common: Arc<Common>,
@@ -33,42 +31,41 @@ struct ServerStore {
 #[derive(Default)]
 struct Routes {
     primaries: Vec<Primary>,
-    lanes: Vec<Arc<Lane>>,
-    /// On Cluster, the index of each slot's lane.
+    pipelines: Vec<Arc<Pipeline>>,
+    /// On Cluster, the index of each slot's pipeline.
     owners: Vec<Option<u16>>,
 }
 
 impl Source for Deployment {
     fn open(&self, context: &Context, role: Role) -> Result<Arc<dyn Store>> {
-        let plain = match context.config.slot_per_batch {
-            true => Layout::Proxy,
-            false => Layout::Whole,
-        };
-        let (connector, layout) = match self {
-            Topology::Single { login, .. } | Topology::Sentinel { login, .. } => (login, plain),
-            Topology::Cluster { login, .. } => (login, Layout::Cluster),
-        };
+        let (Topology::Single { login, .. }
+        | Topology::Sentinel { login, .. }
+        | Topology::Cluster { login, .. }) = self;
         let discovery = Discovery::of(self, context);
-        if role == Role::Node && (layout != Layout::Whole || discovery.is_some()) {
+        if role == Role::Node && discovery.is_some() {
             return Err(Error::Invalid(
-                "the nodes of a quorum are single servers, without `slot_per_batch`".into(),
+                "the nodes of a quorum are single servers".into(),
             ));
         }
         let keys = Keys::new(&context.config.prefix);
+        let cluster = match self {
+            Topology::Cluster { .. } => Some(ClusterState {
+                only_slot: keys.only_slot()?,
+                primaries: Mutex::default(),
+                slots: watch::Sender::default(),
+                records: Mutex::default(),
+            }),
+            Topology::Single { .. } | Topology::Sentinel { .. } => None,
+        };
         let store = ServerStore {
             common: Arc::new(Common {
                 context: context.clone(),
-                connector: connector.clone(),
-                only_slot: if layout == Layout::Whole {
-                    None
-                } else {
-                    keys.only_slot()?
-                },
+                connector: login.clone(),
                 keys,
                 role,
-                layout,
                 discovery,
-                histories: Mutex::default(),
+                cluster,
+                tracker: Arc::default(),
             }),
             routes: watch::Sender::default(),
             unrouted: Mutex::default(),
@@ -86,82 +83,58 @@ impl Source for Deployment {
 }
 
 impl ServerStore {
-    fn lanes(&self) -> Vec<Arc<Lane>> {
-        self.routes.borrow().lanes.clone()
+    fn pipelines(&self) -> Vec<Arc<Pipeline>> {
+        self.routes.borrow().pipelines.clone()
     }
 
-    /// Keeps the lanes of the primaries that remain, ends the others, and returns the new ones.
-    fn reroute(&self, primaries: Vec<Primary>) -> Vec<Arc<Lane>> {
-        let (common, mut old) = (&self.common, self.lanes());
+    /// Keeps the pipelines of the primaries that remain, ends the others, and returns the new ones.
+    fn reroute(&self, primaries: Vec<Primary>) -> Vec<Arc<Pipeline>> {
+        let (common, mut old) = (&self.common, self.pipelines());
         let is_failover = !old.is_empty();
         let (mut routes, mut new) = (Routes::default(), Vec::new());
-        if common.layout == Layout::Cluster {
+        if let Some(cluster) = &common.cluster {
             routes.owners = vec![None; SLOTS.into()];
+            cluster.primaries.lock().clone_from(&primaries);
         }
         for primary in &primaries {
-            let Some(seat) = self.seat(primary, &primaries) else {
+            let cluster = common.cluster.as_ref();
+            if cluster.is_some_and(|cluster| cluster.slots_of(primary).is_empty()) {
                 continue;
-            };
-            let lane = match old.iter().position(|lane| lane.serves(primary)) {
+            }
+            let pipeline = match old.iter().position(|pipeline| pipeline.serves(primary)) {
                 Some(index) => old.swap_remove(index),
                 None => {
-                    let lane = Arc::new(Lane::new(common.clone(), primary, is_failover));
-                    new.push(lane.clone());
-                    lane
+                    let pipeline = Arc::new(Pipeline::new(common.clone(), primary, is_failover));
+                    new.push(pipeline.clone());
+                    pipeline
                 }
             };
-            lane.set_seat(seat);
             for slot in primary
                 .slots
                 .iter()
                 .flat_map(|range| range.start().0..=range.end().0)
             {
-                routes.owners[usize::from(slot)] = Some(routes.lanes.len() as u16);
+                routes.owners[usize::from(slot)] = Some(routes.pipelines.len() as u16);
             }
-            routes.lanes.push(lane);
+            routes.pipelines.push(pipeline);
         }
         routes.primaries = primaries;
         self.routes.send_replace(routes);
-        old.iter().for_each(|lane| lane.retire());
+        old.iter().for_each(|pipeline| pipeline.retire());
         new
     }
 
-    /// `None` if no key with this prefix can be on `primary`.
-    fn seat(&self, primary: &Primary, all: &[Primary]) -> Option<Seat> {
-        let mut spare = None;
-        let record = match (self.common.layout, self.common.only_slot) {
-            (Layout::Whole, _) => RecordKey::Whole,
-            (Layout::Proxy, only) => RecordKey::Slot(only.unwrap_or(Slot(0))),
-            (Layout::Cluster, None) => {
-                let [highest, lowest] =
-                    [primary.slots.last()?.end(), primary.slots.first()?.start()];
-                spare = (highest != lowest).then_some(RecordKey::Node(*lowest));
-                RecordKey::Node(*highest)
-            }
-            (Layout::Cluster, Some(only)) => {
-                primary.slots.iter().find(|range| range.contains(&only))?;
-                RecordKey::Node(only)
-            }
-        };
-        let others = all.iter().filter(|other| other.address != primary.address);
-        Some(Seat {
-            record,
-            spare,
-            other_homes: others.map(|other| Home::of(&other.node)).collect(),
-        })
-    }
-
-    /// Runs the lanes of the current primaries. Never returns.
+    /// Runs the pipelines of the current primaries. Never returns.
     async fn follow(&self, discovery: &Discovery, report: Report<'_>) {
-        let run = async |lane: Arc<Lane>| lane.run(report).await;
-        let mut lanes: FuturesUnordered<_> = self.lanes().into_iter().map(&run).collect();
+        let run = async |pipeline: Arc<Pipeline>| pipeline.run(report).await;
+        let mut pipelines: FuturesUnordered<_> = self.pipelines().into_iter().map(&run).collect();
         loop {
             let known = self.routes.borrow().primaries.clone();
             tokio::select! {
                 biased;
-                Some(()) = lanes.next() => {}
+                Some(()) = pipelines.next() => {}
                 primaries = discovery.next_primaries(&known) => {
-                    lanes.extend(self.reroute(primaries).into_iter().map(&run));
+                    pipelines.extend(self.reroute(primaries).into_iter().map(&run));
                 }
                 () = self.has_unrouted.notified() => {
                     discovery.refresh(FAILOVER_LAG);
@@ -179,13 +152,13 @@ impl ServerStore {
 impl Store for ServerStore {
     fn send(&self, requests: &mut Vec<Request>) {
         let routes = self.routes.borrow();
-        if let ([lane], []) = (&routes.lanes[..], &routes.owners[..]) {
-            return lane.push(requests.drain(..));
+        if let ([pipeline], []) = (&routes.pipelines[..], &routes.owners[..]) {
+            return pipeline.push(requests.drain(..));
         }
         for request in requests.drain(..) {
             let slot = self.common.keys.slot(&request.name);
             match routes.owners.get(usize::from(slot.0)) {
-                Some(Some(index)) => routes.lanes[usize::from(*index)].push([request]),
+                Some(Some(index)) => routes.pipelines[usize::from(*index)].push([request]),
                 _ => {
                     self.unrouted.lock().push(request);
                     self.has_unrouted.notify_one();
@@ -194,24 +167,23 @@ impl Store for ServerStore {
         }
     }
 
-    fn check(&self, in_use: &mut dyn Iterator<Item = &Name>) {
+    fn check(&self, _: &mut dyn Iterator<Item = &Name>) {
         if let Some(discovery) = &self.common.discovery {
             discovery.refresh(FAILOVER_LAG);
         }
-        // Behind a proxy, any one shard may have lost its data.
-        let slots: BTreeSet<Slot> = match self.common.layout {
-            Layout::Proxy => in_use.map(|name| self.common.keys.slot(name)).collect(),
-            Layout::Whole | Layout::Cluster => BTreeSet::new(),
-        };
-        for lane in &self.routes.borrow().lanes {
-            lane.check(slots.iter().copied().map(RecordKey::Slot));
-        }
+        self.routes
+            .borrow()
+            .pipelines
+            .iter()
+            .for_each(|pipeline| pipeline.check());
     }
 
     async fn run(&self, report: Report<'_>) {
         match &self.common.discovery {
             Some(discovery) => _ = tokio::join!(discovery.run(), self.follow(discovery, report)),
-            None => _ = join_all(self.lanes().iter().map(|lane| lane.run(report))).await,
+            None => {
+                _ = join_all(self.pipelines().iter().map(|pipeline| pipeline.run(report))).await
+            }
         }
     }
 
@@ -224,7 +196,7 @@ impl Store for ServerStore {
             let _ = routes.wait_for(|routes| !routes.primaries.is_empty()).await;
         }
         // One primary that is down must not keep a client from the locks on the others.
-        let mut results = join_all(self.lanes().iter().map(|lane| lane.ready())).await;
+        let mut results = join_all(self.pipelines().iter().map(|pipeline| pipeline.ready())).await;
         results.sort_by_key(|result| match result {
             Err(error) if !error.is_unreachable() => 2,
             Ok(()) => 1,
@@ -239,18 +211,18 @@ impl Store for ServerStore {
     }
 
     async fn names(&self, prefix: &str) -> Result<Vec<Name>> {
-        let (common, lanes) = (&self.common, self.lanes());
+        let (common, pipelines) = (&self.common, self.pipelines());
         let config = &common.context.config;
-        let scan = |lane: &Arc<Lane>| {
-            let address = lane.address.clone();
+        let scan = |pipeline: &Arc<Pipeline>| {
+            let address = pipeline.address.clone();
             async move { scan::names(&*common.connector, &address, config, prefix).await }
         };
-        Ok(try_join_all(lanes.iter().map(scan)).await?.concat())
+        Ok(try_join_all(pipelines.iter().map(scan)).await?.concat())
     }
 
     fn admit(&self, admission: Admission) {
-        for lane in &self.routes.borrow().lanes {
-            lane.admit(admission);
+        for pipeline in &self.routes.borrow().pipelines {
+            pipeline.admit(admission);
         }
     }
 

@@ -125,4 +125,8 @@ impl Connector for RedisConnector {
         commands.subscribe(channel).await.map_err(error)?;
         Ok(Box::new(Listener { commands, messages }))
     }
+
+    fn database(&self) -> u16 {
+        self.template.redis_settings().db() as u16
+    }
 }

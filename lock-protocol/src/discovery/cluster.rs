@@ -10,7 +10,7 @@ use crate::keys::{SLOTS, Slot};
 
 /// Asks a Cluster node who owns the slots. It has a vote if it is one of the owners.
 pub async fn ask(connection: &dyn Connection, peer: &Address) -> Result<TopologyView> {
-    let reply = connection::ask(connection, Command::new("CLUSTER").arg("SLOTS")).await?;
+    let reply = connection::ask(connection, command()).await?;
     let primaries = primaries(&reply, peer).ok_or_else(|| unexpected(&reply))?;
     if primaries.is_empty() {
         return Err(Error::Unreachable("it knows of no slots".into()));
@@ -27,7 +27,12 @@ pub async fn ask(connection: &dyn Connection, peer: &Address) -> Result<Topology
     })
 }
 
-fn primaries(reply: &Reply, peer: &Address) -> Option<Vec<Primary>> {
+pub fn command() -> Command {
+    Command::new("CLUSTER").arg("SLOTS")
+}
+
+/// Reads the reply of `peer` to [`command`].
+pub fn primaries(reply: &Reply, peer: &Address) -> Option<Vec<Primary>> {
     let Reply::Array(ranges) = reply else {
         return None;
     };

@@ -3,7 +3,7 @@
 //! A primary that has been replaced goes on accepting writes, and cannot know. So its answers count
 //! only while a majority has just named it.
 
-mod cluster;
+pub mod cluster;
 mod electorate;
 mod sentinel;
 mod tally;

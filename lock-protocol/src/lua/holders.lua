@@ -2,108 +2,157 @@
 --
 -- A sole holder is the value of the lock key. From the second on they are a group: the key only sums
 -- them up, and each is two members of the queue's set:
---   'h' token expires claim fence since        the holders
---   'e' expires token                          to find those that have expired
--- Here a moment of expiry is in milliseconds.
+--   'h' token value       the holders
+--   'e' ends token        to find those that have expired
+--
+-- Needs: turns.lua. Defines: the state of the lock just below, and the functions on it.
 
-local HEAD, FOREIGN = '\255DL\1', '?'
+-- `kind` is that of all the holders, or nil. `taken` has a letter for each four seats of a group, and
+-- `flipped` those of its letters that have changed, by position. `codec` is the format that they are
+-- stored in, and `set` the key of their members. `group_epoch` is the epoch that they all are of.
+local kind, capacity, used, taken, flipped, sole, is_group, was_group, is_changed, codec, set, group_epoch
+local FOREIGN, NO_SEATS = '?', string.byte('@')
 
--- `kind` is that of all the holders, or nil. `taken` has a bit for each seat of a group, and
--- `flipped` those of its bytes that have changed, by position.
-local kind, capacity, used, taken, flipped, sole, is_group, was_group, is_changed
-
-local function new_hold(claim, fence, since, expires)
-  local its_kind, token = unpack_bytes('>c1c16', claim, 5)
-  local count, of, seats = 1, 0, ''
-  if its_kind == 'p' then count, of, seats = unpack_bytes('>I2I2I2c0', claim, 22) end
-  return {
-    kind = its_kind, token = token, count = count, of = of, seats = seats,
-    claim = claim, fence = fence, since = since, expires = expires,
+-- A live hold of this epoch. Moments are in milliseconds, but for `since`.
+local function new_hold(token, claim, fence, expires, reserved)
+  local its_kind, share = match(claim, '^(%l+) (%S+) ')
+  local hold = {
+    token = token, claim = claim, kind = its_kind, count = 1, of = 0, seats = '', state = 'live',
+    epoch = epoch, fence = fence, since = now, expires = expires, reserved = reserved or 0,
   }
+  if its_kind == 'permits' then
+    local count, of, seats = match(share, '^(%d+)/(%d+):?(%x*)$')
+    if not count or #seats % 4 > 0 then return end
+    hold.count, hold.of, hold.seats = tonumber(count), tonumber(of), seats
+  elseif its_kind ~= 'exclusive' and its_kind ~= 'shared' then
+    return
+  end
+  return hold
 end
 
-local function from_value(value, expires)
-  local fence, since = unpack_bytes('>I8I8', value, #value - 15)
-  return new_hold(sub(value, 1, -17), fence, since, expires)
+local function ends(hold)
+  return math.max(hold.expires, hold.reserved)
 end
 
-local function value_of(hold)
-  return hold.claim .. pack('>I8I8', hold.fence, hold.since)
+local function copy(hold)
+  local other = {}
+  for field, value in pairs(hold) do other[field] = value end
+  return other
 end
 
-local function from_member(member)
-  return member and from_value(sub(member, 26), (unpack_bytes('>I8', member, 18)))
+-- A token's heir has the top bit of its serial number set.
+local function heir_of(token)
+  local digit = tonumber(sub(token, $SERIAL_AT, $SERIAL_AT), 16) % 8 + 8
+  return format('%s%x%s', sub(token, $CLIENT_OF_TOKEN), digit, sub(token, $SERIAL_AT + 1))
 end
 
-local function members_of(hold)
-  local expires = pack('>I8', hold.expires)
-  return 'h' .. hold.token .. expires .. value_of(hold), 'e' .. expires .. hold.token
+-- What is left of `hold` without its holder.
+local function finished(hold)
+  hold = copy(hold)
+  hold.token, hold.state, hold.expires, hold.epoch = heir_of(hold.token), 'finished', 0, epoch
+  return hold
 end
 
-local function expiry_of(hold)
-  hold.expires = hold.expires or call('PEXPIRETIME', key)
-  return hold.expires
+-- Whether `hold` is from before a loss of data, and is free unless its holder takes it back.
+local function is_void(hold)
+  return hold.epoch ~= epoch and hold.reserved <= now_ms
+end
+
+local STATES = { live = true, ticket = true, finished = true }
+local V2 = { write = write, expire_set = expire_queue }
+
+function V2.parse(value)
+  local token, state, its_epoch, fence, since, expires, reserved, claim =
+      match(value, '^$HEAD(%x+) (%l+) (%x+) (%d+) (%d+) (%d+) (%d+) (.*)$')
+  local hold = STATES[state] and #token == $TOKEN_BYTES
+      and new_hold(token, claim, tonumber(fence), tonumber(expires), tonumber(reserved))
+  if hold then hold.state, hold.epoch, hold.since = state, its_epoch, tonumber(since) end
+  return hold
+end
+
+function V2.value_of(hold)
+  return format('$HEAD%s %s %s %d %d %d %d ', hold.token, hold.state, hold.epoch, hold.fence,
+    hold.since, hold.expires, hold.reserved) .. hold.claim
+end
+
+function V2.id(token) return token end
+function V2.from_member(member) return V2.parse(sub(member, $TOKEN_BYTES + 2)) end
+function V2.from_expiry(member) return tonumber(sub(member, 2, -$TOKEN_BYTES - 1)), sub(member, -$TOKEN_BYTES) end
+
+function V2.members_of(hold)
+  return 'h' .. hold.token .. V2.value_of(hold), format('e%013d%s', ends(hold), hold.token)
+end
+
+function V2.parse_summary(value)
+  local its_epoch, its_kind, of, in_use, seats = match(value, '^$HEADgroup (%S+) (%l+) (%d+) (%d+) ([@-O]*)$')
+  return its_kind, tonumber(of), tonumber(in_use), seats, its_epoch
+end
+
+function V2.summary(seats)
+  return format('$HEADgroup %s %s %d %d ', closed_for and 'paused' or epoch, kind, capacity, used) .. seats
 end
 
 local function find(token)
-  if is_group then return from_member(first_member('h' .. token)) end
-  return sole and sole.token == token and sole
+  if not is_group then return sole and sole.token == token and sole end
+  local member = first_member(set, 'h' .. codec.id(token))
+  return member and codec.from_member(member)
 end
 
 local function all_holds()
   if not is_group then return { sole } end
-  local holds = call('ZRANGE', queue, '[h', '(i', 'BYLEX')
-  for i = 1, #holds do holds[i] = from_member(holds[i]) end
+  local holds = call('ZRANGEBYLEX', set, '[h', '(i')
+  for i = 1, #holds do holds[i] = codec.from_member(holds[i]) end
   return holds
 end
 
--- For the seat at this position: its byte, its bit, and where the byte is in `taken`.
+-- For the seat at this position: the bits of its letter, its own bit, and where the letter is.
 local function seat_at(seats, at)
-  local seat = unpack_bytes('>I2', seats, at)
-  local index = (seat - seat % 8) / 8 + 1
-  return flipped and flipped[index] or string.byte(taken, index) or 0, 2 ^ (seat % 8), index
+  local seat = tonumber(sub(seats, at, at + 3), 16)
+  local position = (seat - seat % 4) / 4 + 1
+  return flipped and flipped[position] or (string.byte(taken, position) or NO_SEATS) - NO_SEATS, 2 ^ (seat % 4), position
 end
 
 local function taken_now()
   if not flipped then return taken end
-  local indexes, parts, from = {}, {}, 1
-  for index in pairs(flipped) do indexes[#indexes + 1] = index end
-  table.sort(indexes)
-  local padded = taken .. string.rep('\0', indexes[#indexes] - #taken)
-  for i, index in ipairs(indexes) do
-    parts[i], from = sub(padded, from, index - 1) .. string.char(flipped[index]), index + 1
+  local positions, parts, from = {}, {}, 1
+  for position in pairs(flipped) do positions[#positions + 1] = position end
+  table.sort(positions)
+  local padded = taken .. string.rep('@', positions[#positions] - #taken)
+  for i, position in ipairs(positions) do
+    parts[i], from = sub(padded, from, position - 1) .. string.char(NO_SEATS + flipped[position]), position + 1
   end
   return table.concat(parts) .. sub(padded, from)
 end
 
 local function count_in(hold, sign)
   used = used + sign * hold.count
-  for at = 1, #hold.seats, 2 do
-    local byte, mask, index = seat_at(hold.seats, at)
+  for at = 1, #hold.seats, 4 do
+    local bits, mask, position = seat_at(hold.seats, at)
     flipped = flipped or {}
-    flipped[index] = byte + sign * mask
+    flipped[position] = bits + sign * mask
   end
 end
 
 local function can_seat(hold)
-  for at = 1, #hold.seats, 2 do
-    local byte, mask = seat_at(hold.seats, at)
-    if byte % (2 * mask) >= mask then return false end
+  for at = 1, #hold.seats, 4 do
+    local bits, mask = seat_at(hold.seats, at)
+    if bits % (2 * mask) >= mask then return false end
   end
   return true
 end
 
--- Whether `hold` is of the kind that the holders have, however many they are.
+-- Whether `hold` is of the kind that the holders have, however many they are. Once no client of
+-- format 1 is left, a group of that format takes nobody in, so that it ends.
 local function mixes(hold)
-  return not kind or (kind == hold.kind and kind ~= 'x' and capacity == hold.of)
+  return not kind or (kind == hold.kind and kind ~= 'exclusive' and capacity == hold.of and (codec == V2 or has_v1 == 1))
 end
 
 local function has_room(hold)
-  return not kind or (mixes(hold) and (kind == 's' or used + hold.count <= capacity))
+  return not kind or (mixes(hold) and (kind == 'shared' or used + hold.count <= capacity))
 end
 
 local function drop(hold)
-  if is_group then call('ZREM', queue, members_of(hold)) end
+  if is_group then call('ZREM', set, codec.members_of(hold)) end
   count_in(hold, -1)
   sole, is_changed = nil, true
   if used <= 0 then kind, is_group = nil, false end
@@ -112,84 +161,96 @@ end
 -- Adds `hold`, in place of `old` if there is one. It loses its seats if others have any of them.
 local function put(hold, old)
   if old then count_in(old, -1) end
-  if not can_seat(hold) then
-    hold.claim, hold.seats = sub(hold.claim, 1, 25) .. '\0\0' .. sub(hold.claim, 28 + #hold.seats), ''
-  end
+  if not can_seat(hold) then hold.claim, hold.seats = string.gsub(hold.claim, ':%x+', '', 1), '' end
   count_in(hold, 1)
   kind, capacity, is_changed = hold.kind, hold.of, true
   if hold.fence > counter then counter = hold.fence end
   if not is_group then
     if not sole or sole == old then
-      sole = hold
+      sole, codec, set = hold, V2, queue
       return
     end
-    expiry_of(sole)
-    local member, expiry = members_of(sole)
+    local member, expiry = codec.members_of(sole)
     -- An earlier group whose key has expired, or was deleted, leaves its members behind.
-    call('ZREMRANGEBYLEX', queue, '[e', '(i')
-    call('ZADD', queue, '0', member, '0', expiry)
+    call('ZREMRANGEBYLEX', set, '[e', '(i')
+    call('ZADD', set, '0', member, '0', expiry)
     sole, is_group = nil, true
   end
-  local member, expiry = members_of(hold)
-  call('ZADD', queue, '0', member, '0', expiry)
+  local member, expiry = codec.members_of(hold)
+  call('ZADD', set, '0', member, '0', expiry)
   if old then
-    local old_member, old_expiry = members_of(old)
+    local old_member, old_expiry = codec.members_of(old)
     if old_expiry ~= expiry then
-      call('ZREM', queue, old_member, old_expiry)
+      call('ZREM', set, old_member, old_expiry)
     elseif old_member ~= member then
-      call('ZREM', queue, old_member)
+      call('ZREM', set, old_member)
     end
   end
 end
 
-local function open_group(value)
-  kind, capacity, used = unpack_bytes('>c1I2I4', value, 6)
-  taken, is_group, was_group = sub(value, 13), true, true
-  while is_group do
-    local first = first_member('e')
-    if first and unpack_bytes('>I8', first, 2) >= now_ms then return end
-    local hold = first and find(sub(first, 10))
-    if not hold then break end
-    drop(hold)
-  end
-  kind, used, taken, flipped, is_group, is_changed = nil, 0, '', nil, false, true
-end
-
-local function open()
-  kind, capacity, used, taken, flipped = nil, 0, 0, '', nil
+-- Reads the lock, and writes nothing.
+local function read()
+  kind, capacity, used, taken, flipped, codec, set = nil, 0, 0, '', nil, V2, queue
   sole, is_group, was_group, is_changed = nil, false, false, false
   local value = try('GET', key)
   if not value then return end
   if type(value) == 'table' then
     if not string.find(value.err, 'WRONGTYPE') then error(value) end
     value = '(not a string)'
+  elseif is_v1(value) then
+    v1 = v1 or load_v1(now_ms)
+    codec, set = v1.codec(key, epoch)
   end
-  local its_kind = sub(value, 1, 4) == HEAD and sub(value, 5, 5)
-  if its_kind == 'g' and #value >= 12 then return open_group(value) end
-  if #value >= 37 and (its_kind == 'x' or its_kind == 's'
-      or (its_kind == 'p' and #value >= 43 + unpack_bytes('>I2', value, 26))) then
-    sole = from_value(value)
-  else
-    sole = { kind = FOREIGN, token = sub(redis.sha1hex(value), 1, 16), count = 1, of = 0, seats = '', value = value }
+  local its_kind, of, in_use, seats, its_epoch = codec.parse_summary(value)
+  if its_kind then
+    kind, capacity, used, taken, group_epoch, is_group, was_group = its_kind, of, in_use, seats, its_epoch, true, true
+    return
+  end
+  sole = codec.parse(value)
+  if not sole then
+    local left = call('PTTL', key)
+    sole = { kind = FOREIGN, token = sub(redis.sha1hex(value), 1, $TOKEN_BYTES), count = 1, of = 0, seats = '',
+      value = value, epoch = epoch, reserved = 0, expires = left >= 0 and now_ms + left + 1 or math.huge }
   end
   kind, capacity = sole.kind, sole.of
   count_in(sole, 1)
 end
 
-local function save(has_new_place)
-  local queue_expires = now_ms + PLACE_LEASE
-  if is_group and (is_changed or has_new_place) then
-    local last = call('ZRANGE', queue, '(f', '[e', 'BYLEX', 'REV', 'LIMIT', '0', '1')[1]
-    local expires = unpack_bytes('>I8', last, 2)
-    call('SET', key, pack('>c4c1c1I2I4', HEAD, 'g', kind, capacity, used) .. taken_now(), 'PXAT', expires)
-    call('PEXPIREAT', queue, math.max(expires, queue_expires))
-    return
-  elseif is_changed and sole then
-    call('SET', key, value_of(sole), 'PXAT', sole.expires)
-  elseif is_changed then
-    call('DEL', key)
+local function drop_expired_members()
+  while is_group do
+    local first = first_member(set, 'e')
+    local its_end, token = codec.from_expiry(first or '')
+    if first and its_end > now_ms then return end
+    local hold = first and find(token)
+    if not hold then break end
+    drop(hold)
   end
-  -- The set may be gone, which is an error while its slot migrates.
-  if has_new_place or (was_group and not is_group) then try('PEXPIREAT', queue, queue_expires) end
+  kind, used, taken, flipped, is_group, is_changed = nil, 0, '', nil, false, true
 end
 
+-- Reads the lock. It removes the holds that have expired, and after a pause those that nobody took back.
+local function open()
+  read()
+  if is_group then drop_expired_members() elseif sole and ends(sole) <= now_ms then drop(sole) end
+  if closed_for or not kind or (sole and sole.epoch or group_epoch) == epoch then return end
+  is_changed = true
+  for _, hold in ipairs(all_holds()) do
+    if is_void(hold) then drop(hold) elseif hold.epoch ~= epoch then put(finished(hold), hold) end
+  end
+end
+
+local function save(has_new_place)
+  local queue_ends = now_ms + $PLACE_LEASE
+  if is_group and (is_changed or has_new_place) then
+    local group_ends = codec.from_expiry(call('ZREVRANGEBYLEX', set, '(f', '[e', 'LIMIT', '0', '1')[1])
+    codec.write(codec.summary(taken_now(), kind, capacity, used), group_ends)
+    codec.expire_set(math.max(group_ends, queue_ends))
+    if set == queue then return end
+  elseif is_changed and sole then
+    codec.write(codec.value_of(sole), ends(sole))
+  elseif is_changed then
+    call('DEL', key)
+    if index then call('ZREM', index, key) end
+  end
+  if has_new_place or (was_group and not is_group) then expire_queue(queue_ends) end
+end

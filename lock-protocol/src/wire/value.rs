@@ -1,120 +1,198 @@
-//! The value of a lock key: a head, the details, the origin, and then the fence and the time.
+//! The text of a hold. The client writes its claim, and the script puts its own fields before that.
 
+use std::collections::HashMap;
+use std::io::Write;
 use std::time::{Duration, SystemTime};
 
-use bytes::{Buf, BufMut};
 use lock_core::Access;
-use lock_core::store::{About, Fence, Origin, Stake, Stored, Token};
+use lock_core::recovery::EpochId;
+use lock_core::store::{
+    About, Fence, HoldState, Origin, Period, Reservation, Seats, Stake, Stored, Token,
+};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-/// The magic and the format version.
-const HEAD: &[u8] = b"\xFFDL\x01";
-const FOREIGN_BYTES_SHOWN: usize = 256;
+use super::layout::{HEAD, TOKEN_BYTES};
+
+/// What a word cannot have in it.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+/// The label comes last, and so needs no escaping.
+const LABEL: &str = " label=";
+
+pub fn put_hex(number: u64, out: &mut Vec<u8>) {
+    let digit = |place: u32| b"0123456789abcdef"[(number >> (4 * place) & 15) as usize];
+    out.extend((0..16).rev().map(digit));
+}
 
 pub fn put_token(token: Token, out: &mut Vec<u8>) {
-    out.put_u64(token.client);
-    out.put_u64(token.serial);
+    put_hex(token.client, out);
+    put_hex(token.serial, out);
 }
 
-/// Writes the value up to its origin.
-pub fn put_claim(token: Token, stake: &Stake, out: &mut Vec<u8>) {
-    out.put_slice(HEAD);
-    out.put_u8(match stake.access {
-        Access::Exclusive => b'x',
-        Access::Shared => b's',
-        Access::Permits { .. } => b'p',
-    });
-    put_token(token, out);
-    if let Access::Permits { count, of } = stake.access {
-        let seats = stake.seats.as_deref().unwrap_or_default();
-        let lead = [count as u16, of as u16, 2 * seats.len() as u16];
-        out.extend(lead.iter().chain(seats).flat_map(|n| n.to_be_bytes()));
-    }
-    let about = &stake.about;
-    out.put_u32(about.count);
-    put_text(about.thread.as_bytes(), out);
-    put_text(about.label.as_deref().unwrap_or_default().as_bytes(), out);
+pub fn hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text, 16).ok()
 }
 
-pub fn origin(origin: &Origin) -> Vec<u8> {
-    let mut out = Vec::new();
-    put_text(origin.host.as_bytes(), &mut out);
-    put_text(origin.address.as_bytes(), &mut out);
-    out.put_u32(origin.pid);
-    out
-}
-
-/// Writes a length and then `text`.
-pub fn put_text(text: &[u8], out: &mut Vec<u8>) {
-    let length = u16::try_from(text.len()).unwrap_or(u16::MAX);
-    out.put_u16(length);
-    out.put_slice(&text[..length.into()]);
-}
-
-pub fn get_text<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = input.try_get_u16().ok()?;
-    input.split_off(..length.into())
-}
-
-pub fn get_token(input: &mut &[u8]) -> Option<Token> {
+pub fn decode_token(text: &str) -> Option<Token> {
+    let (client, serial) = text.split_at_checked(TOKEN_BYTES / 2)?;
     Some(Token {
-        client: input.try_get_u64().ok()?,
-        serial: input.try_get_u64().ok()?,
+        client: hex(client)?,
+        serial: hex(serial)?,
     })
 }
 
-pub fn get_fence(input: &mut &[u8]) -> Option<Fence> {
-    let fence = Fence(input.try_get_u64().ok()?);
-    (fence <= Fence::MAX).then_some(fence)
+pub fn decode_fence(text: &str) -> Option<Fence> {
+    Some(Fence(text.parse().ok()?)).filter(|fence| *fence <= Fence::MAX)
 }
 
-/// Whatever is not a hold in this format counts as another program's.
-pub fn decode(value: &[u8]) -> Stored {
-    decode_hold(value).unwrap_or_else(|| {
-        let shown = &value[..value.len().min(FOREIGN_BYTES_SHOWN)];
-        Stored::Foreign(String::from_utf8_lossy(shown).into_owned())
-    })
+pub fn escape(word: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(word, ESCAPED)
 }
 
-fn decode_hold(value: &[u8]) -> Option<Stored> {
-    let input = &mut value.strip_prefix(HEAD)?;
-    let text = |input: &mut &[u8]| Some(String::from_utf8_lossy(get_text(input)?).into_owned());
-    let (kind, _) = (input.try_get_u8().ok()?, get_token(input)?);
-    let (access, seats) = match kind {
-        b'x' => (Access::Exclusive, &[][..]),
-        b's' => (Access::Shared, &[][..]),
-        b'p' => {
-            let count = input.try_get_u16().ok()?.into();
-            let of = input.try_get_u16().ok()?.into();
-            (Access::Permits { count, of }, get_text(input)?)
-        }
+pub fn unescape(word: &str) -> String {
+    percent_decode_str(word).decode_utf8_lossy().into_owned()
+}
+
+/// The words of `text` that have the form `name=value`.
+pub fn fields(text: &str) -> HashMap<&str, &str> {
+    text.split(' ')
+        .filter_map(|word| word.split_once('='))
+        .collect()
+}
+
+/// The part of a claim that is the same for a whole process.
+pub fn origin(origin: &Origin) -> String {
+    let (host, address) = (escape(&origin.host), escape(&origin.address));
+    format!("host={host} address={address} pid={}", origin.pid)
+}
+
+pub fn put_claim(stake: &Stake, origin: &str, out: &mut Vec<u8>) {
+    // Writing to a vector cannot fail.
+    let _ = match stake.access {
+        Access::Exclusive => write!(out, "exclusive -"),
+        Access::Shared => write!(out, "shared -"),
+        Access::Permits { count, of } => write!(out, "permits {count}/{of}"),
+    };
+    if let Some(seats) = &stake.seats {
+        out.push(b':');
+        seats
+            .iter()
+            .for_each(|seat| drop(write!(out, "{seat:04x}")));
+    }
+    let About {
+        count,
+        thread,
+        label,
+    } = &stake.about;
+    let _ = write!(out, " {origin} thread={} count={count}", escape(thread));
+    if let Some(Period { number, length }) = stake.reservation.as_ref().and_then(|r| r.period) {
+        let _ = write!(out, " period={number}x{}ms", length.as_millis());
+    }
+    if let Some(label) = label {
+        let _ = write!(out, "{LABEL}{label}");
+    }
+}
+
+/// The reservation in it has its period, and no time left.
+pub fn decode_claim(claim: &str) -> Option<(Origin, Stake)> {
+    let (claim, label) = claim.split_once(LABEL).unwrap_or((claim, ""));
+    let mut words = claim.split(' ');
+    let (kind, share) = (words.next()?, words.next()?);
+    let (share, seats) = share.split_once(':').unwrap_or((share, ""));
+    let access = match (kind, share.split_once('/')) {
+        ("exclusive", None) => Access::Exclusive,
+        ("shared", None) => Access::Shared,
+        ("permits", Some((count, of))) => Access::Permits {
+            count: count.parse().ok()?,
+            of: of.parse().ok()?,
+        },
         _ => return None,
     };
-    let seats = seats.as_chunks().0.iter().copied().map(u16::from_be_bytes);
-    let seats = (seats.len() > 0).then(|| seats.collect());
-    let about = About {
-        count: input.try_get_u32().ok()?,
-        thread: text(input)?.into(),
-        label: Some(text(input)?)
-            .filter(|label| !label.is_empty())
-            .map(Into::into),
-    };
+    let seat = |digits: &[u8]| hex(str::from_utf8(digits).ok()?)?.try_into().ok();
+    let seats: Seats = seats
+        .as_bytes()
+        .chunks(4)
+        .map(seat)
+        .collect::<Option<_>>()?;
+    let fields = fields(claim);
+    let period = fields.get("period").and_then(|period| {
+        let (number, length) = period.strip_suffix("ms")?.split_once('x')?;
+        Some(Period {
+            number: number.parse().ok()?,
+            length: Duration::from_millis(length.parse().ok()?),
+        })
+    });
     let origin = Origin {
-        host: text(input)?,
-        address: text(input)?,
-        pid: input.try_get_u32().ok()?,
+        host: unescape(fields.get("host")?),
+        address: unescape(fields.get("address")?),
+        pid: fields.get("pid")?.parse().ok()?,
     };
-    // The script finds these two from the end, so a later version may add fields before them.
-    let ending = &mut input.get(input.len().checked_sub(16)?..)?;
-    let fence = get_fence(ending)?;
-    let since = Duration::from_micros(ending.try_get_u64().ok()?);
-    Some(Stored::Client {
-        origin,
-        stake: Stake {
-            access,
-            seats,
-            about,
+    let stake = Stake {
+        access,
+        seats: (!seats.is_empty()).then_some(seats),
+        about: About {
+            count: fields.get("count")?.parse().ok()?,
+            thread: unescape(fields.get("thread")?).into(),
+            label: (!label.is_empty()).then(|| label.into()),
         },
-        fence,
-        since: SystemTime::UNIX_EPOCH.checked_add(since)?,
-    })
+        reservation: Reservation::of(Duration::ZERO, period),
+    };
+    Some((origin, stake))
+}
+
+/// A hold as it is stored. Its moments are on the server's clock.
+pub struct Hold {
+    pub epoch: EpochId,
+    /// The end of its lease.
+    pub expires: Duration,
+    /// The end of its reservation.
+    pub reserved: Duration,
+    state: HoldState,
+    fence: Fence,
+    since: SystemTime,
+    claim: (Origin, Stake),
+}
+
+impl Hold {
+    /// `None` if `value` is not a hold in this format.
+    pub fn decode(value: &[u8]) -> Option<Self> {
+        let mut words = str::from_utf8(value)
+            .ok()?
+            .strip_prefix(HEAD)?
+            .splitn(8, ' ');
+        let mut word = || words.next();
+        let (_token, state) = (decode_token(word()?)?, word()?);
+        let (epoch, fence) = (EpochId(hex(word()?)?), decode_fence(word()?)?);
+        let since = Duration::from_micros(word()?.parse().ok()?);
+        Some(Self {
+            epoch,
+            fence,
+            since: SystemTime::UNIX_EPOCH.checked_add(since)?,
+            expires: Duration::from_millis(word()?.parse().ok()?),
+            reserved: Duration::from_millis(word()?.parse().ok()?),
+            claim: decode_claim(word()?)?,
+            state: match state {
+                "live" => HoldState::Live,
+                "ticket" => HoldState::Ticket,
+                "finished" => HoldState::Finished,
+                _ => return None,
+            },
+        })
+    }
+
+    /// What it stands for at `now`.
+    pub fn at(self, now: Duration) -> Stored {
+        let (origin, mut stake) = self.claim;
+        let period = stake.reservation.and_then(|reservation| reservation.period);
+        stake.reservation = Reservation::of(self.reserved.saturating_sub(now), period);
+        Stored::Client {
+            origin,
+            stake,
+            fence: self.fence,
+            since: self.since,
+            state: match self.expires > now {
+                true => self.state,
+                false => HoldState::Finished,
+            },
+        }
+    }
 }

@@ -83,6 +83,10 @@ impl Connector for Proxies {
             .subscribe(&self.entrance(address, true).await?, channel)
             .await
     }
+
+    fn database(&self) -> u16 {
+        self.driver.database()
+    }
 }
 
 pub async fn open_plain(link: Link, server: Address) -> Address {

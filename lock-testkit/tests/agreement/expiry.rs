@@ -16,6 +16,7 @@ fn take_and_renew(serial: u64) -> [Request; 2] {
     let stake = |count| Stake {
         access: Access::Exclusive,
         seats: None,
+        reservation: None,
         about: About {
             count,
             thread: "".into(),
@@ -47,7 +48,7 @@ fn take_and_renew(serial: u64) -> [Request; 2] {
 async fn a_lock_expires_though_its_renewal_came_late_in_a_long_call() {
     let server = Server::start();
     let source = RedisRs::source(&server.url(), &Link::new());
-    let (store, mut events, _running) = open(&source, "lock:", Role::Sole).await;
+    let (store, mut events, _running) = open(&source, source.clock(), "lock:", Role::Sole).await;
     store.send(&mut (0..NAMES).flat_map(take_and_renew).collect());
     for _ in 0..2 * NAMES {
         while !matches!(events.recv().await.unwrap(), Event::Answer(..)) {}

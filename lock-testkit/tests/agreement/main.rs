@@ -19,13 +19,13 @@ use lock_core::memory::MemoryServer;
 use lock_core::store::Role;
 use lock_core::time::{Clock, Moment, SimulatedTime};
 use lock_testkit::Link;
-use lock_testkit::servers::Server;
+use lock_testkit::servers::{Server, wait_until};
 use parking_lot::Mutex;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use self::player::Player;
-use self::script::{Script, Step};
+use self::script::{GRACE, Script, Step};
 use self::support::{Driver, RedisRs};
 use self::transcript::Transcript;
 
@@ -51,13 +51,15 @@ impl SimulatedTime for Stopwatch {
 
 async fn play_in_memory(script: &Script) -> Transcript {
     let time = Arc::new(Stopwatch::default());
-    let server = MemoryServer::simulated(1, Clock::simulated(time.clone()));
-    let mut player = Player::start(&server, "", script).await;
+    let clock = Clock::simulated(time.clone());
+    let server = MemoryServer::simulated(1, clock.clone());
+    let mut player = Player::start(&server, clock, "", script).await;
     for step in &script.steps {
         match step {
             Step::Send(calls) => player.send(calls).await,
             Step::Wait(wait) => *time.0.lock() = time.now() + wait.length(),
-            Step::LoseData => server.restart(),
+            Step::LoseData { keeps_locks: true } => server.delete_records(),
+            Step::LoseData { keeps_locks: false } => server.flush(),
         }
         player.inspect().await;
     }
@@ -68,7 +70,7 @@ async fn play_in_memory(script: &Script) -> Transcript {
 async fn play_in_lua(script: &Script, server: &Server) -> Option<Transcript> {
     let prefix = format!("{:016x}:", fastrand::u64(..));
     let source = RedisRs::source(&server.url(), &Link::new());
-    let mut player = Player::start(&source, &prefix, script).await;
+    let mut player = Player::start(&source, source.clock(), &prefix, script).await;
     let (started, mut waited) = (Instant::now(), Duration::ZERO);
     for step in &script.steps {
         match step {
@@ -77,7 +79,11 @@ async fn play_in_lua(script: &Script, server: &Server) -> Option<Transcript> {
                 tokio::time::sleep(wait.length()).await;
                 waited += wait.length();
             }
-            Step::LoseData => server.send(("DEL", server.keys(&prefix))).unwrap(),
+            Step::LoseData { keeps_locks } => {
+                let record = if *keeps_locks { "~distlock:record" } else { "" };
+                let keys = server.keys(&format!("{prefix}{record}"));
+                server.send(("DEL", keys)).unwrap()
+            }
         }
         player.inspect().await;
     }
@@ -86,10 +92,15 @@ async fn play_in_lua(script: &Script, server: &Server) -> Option<Transcript> {
     is_in_time.then_some(transcript)
 }
 
-fn agree(role: Role) {
+fn agree(role: Role, config: &str) {
     let seed: u64 = std::env::var("DISTLOCK_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     println!("DISTLOCK_TEST_SEED={seed}");
-    let server = Server::start();
+    let server = Server::start_with(config);
+    // Only then is a new prefix open at once, as a new memory server is.
+    wait_until("the server is older than a grace", || {
+        let uptime = server.info("uptime_in_seconds").unwrap();
+        uptime.parse::<u64>().unwrap() > GRACE.as_secs()
+    });
     let run = |runner: u64| {
         let mut runner = TestRunner::new(Config {
             rng_seed: RngSeed::Fixed(seed.wrapping_mul(RUNNERS).wrapping_add(runner)),
@@ -127,10 +138,15 @@ fn agree(role: Role) {
 
 #[test]
 fn as_the_only_server() {
-    agree(Role::Sole);
+    agree(Role::Sole, "");
+}
+
+#[test]
+fn as_a_server_that_evicts() {
+    agree(Role::Sole, "maxmemory-policy volatile-lru");
 }
 
 #[test]
 fn as_the_node_of_a_quorum() {
-    agree(Role::Node);
+    agree(Role::Node, "");
 }

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::Duration;
 
 use lock_core::store::{
-    About, Admission, Approach, Ballot, Context, End, Event, Fence, Heir, Name, Op, Outcome,
-    Request, Role, Source, Stake, Stance, Status, Store, Token,
+    About, Admission, Approach, Ballot, Context, Event, Fence, Finished, Name, Op, Outcome,
+    Request, Reservation, Retain, Role, Source, Stake, Stance, Standing, Status, Store, Token,
 };
-use lock_core::time::Moment;
+use lock_core::time::{Clock, Moment};
 use lock_core::{Access, Config, secs};
 use lock_testkit::soon;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::script::{Call, GRACE, LEASES, Script, TOKENS, Verb, Way};
+use crate::script::{Call, GRACE, Script, TOKENS, Verb, Way};
 use crate::transcript::Transcript;
 
 const LISTENING_CLIENT: u64 = 1 << 60;
@@ -41,11 +41,12 @@ pub struct Player<'a> {
 /// A store that is ready, what it reports, and the task that runs it.
 pub async fn open(
     source: &dyn Source,
+    clock: Clock,
     prefix: &str,
     role: Role,
 ) -> (Arc<dyn Store>, mpsc::UnboundedReceiver<Event>, JoinSet<()>) {
     let config = Config::default().prefix(prefix).recovery_grace(GRACE);
-    let mut context = Context::new(config.timeout(secs(10)), source.clock()).unwrap();
+    let mut context = Context::new(config.timeout(secs(10)), clock).unwrap();
     context.client = LISTENING_CLIENT;
     let store = source.open(&context, role).unwrap();
     let ((report, events), mut running) = (mpsc::unbounded_channel(), JoinSet::new());
@@ -59,8 +60,13 @@ pub async fn open(
 }
 
 impl<'a> Player<'a> {
-    pub async fn start(source: &dyn Source, prefix: &str, script: &'a Script) -> Self {
-        let (store, events, running) = open(source, prefix, script.role).await;
+    pub async fn start(
+        source: &dyn Source,
+        clock: Clock,
+        prefix: &str,
+        script: &'a Script,
+    ) -> Self {
+        let (store, events, running) = open(source, clock, prefix, script.role).await;
         let mut player = Self {
             script,
             store,
@@ -74,27 +80,38 @@ impl<'a> Player<'a> {
             transcript: Transcript::default(),
         };
         if script.role == Role::Node {
-            player.found_quorum().await;
+            player.join_quorum().await;
         }
         player
     }
 
-    async fn found_quorum(&mut self) {
-        let blank = self.status_where(|_| true).await;
-        self.admit(ballot(0), true);
-        let admitted = self.status_where(|status| status.standing != blank.standing);
-        tokio::time::sleep(admitted.await.grace).await;
+    async fn join_quorum(&mut self) {
+        self.status_where(|_| true).await;
+        self.admit(ballot(0));
+        self.status_where(|status| status.standing == Standing::Voter)
+            .await;
     }
 
-    fn admit(&self, counter: Fence, founding: bool) {
+    fn admit(&self, counter: Fence) {
         if let Some(Status { epoch, .. }) = self.status {
             self.store.admit(Admission {
                 epoch,
                 counter,
                 longest_grace: GRACE,
-                founding,
             });
         }
+    }
+
+    /// The hold of the token with this `index`, once its holder has gone.
+    fn finished(&self, index: usize, left: Duration) -> Box<Finished> {
+        let mut stake = self.stake(index, false);
+        stake.reservation = Reservation::of(left, None);
+        let fence = self.fence(self.token(index));
+        Box::new(Finished { fence, stake })
+    }
+
+    fn fence(&self, token: Token) -> Fence {
+        self.fences.get(&token).copied().unwrap_or(Fence(1))
     }
 
     async fn status_where(&mut self, is_wanted: impl Fn(&Status) -> bool) -> Status {
@@ -139,6 +156,7 @@ impl<'a> Player<'a> {
             access,
             seats,
             about,
+            reservation: None,
         }
     }
 
@@ -181,23 +199,22 @@ impl<'a> Player<'a> {
                 lease,
                 refill,
                 downgrade,
+                reserve,
             } => Op::Renew {
                 lease,
-                fence: self.fences.get(&token).copied().unwrap_or(Fence(1)),
-                stake: self.stake(index, downgrade),
+                fence: self.fence(token),
+                stake: Stake {
+                    reservation: Reservation::of(reserve.unwrap_or_default(), None),
+                    ..self.stake(index, downgrade)
+                },
                 refill: refill && is_node,
             },
             Verb::Release => Op::Release(None),
-            Verb::Bequeath(lease) => {
-                // Either long ago, or so far off that the leeway decides.
-                let at = SystemTime::UNIX_EPOCH + secs(index as u64 % 2 * (1 << 33));
-                let end = lease.map(|after| {
-                    let leeway = LEASES[2] - after;
-                    End { after, at, leeway }
-                });
-                let token = token.heir();
-                Op::Release(Some(Heir { token, end }))
+            Verb::LeaveTicket => Op::Release(Some(Retain::Ticket(token.heir()))),
+            Verb::LeaveReservation(left) => {
+                Op::Release(Some(Retain::Reservation(self.finished(index, left))))
             }
+            Verb::Restore(left) => Op::Restore(self.finished(index, left)),
             Verb::Break => Op::Break,
         }
     }
@@ -206,7 +223,7 @@ impl<'a> Player<'a> {
         let first = self.sent.len();
         // In the Lua, some ballots that are refused still raise the counter. That is harmless, and
         // this evens it out.
-        self.admit(Fence(ballot(first).0 + BALLOT_STEP / 2), false);
+        self.admit(Fence(ballot(first).0 + BALLOT_STEP / 2));
         for call in calls {
             let request = match *call {
                 Call::New(index, verb) => {

@@ -38,7 +38,10 @@ pub enum Step {
     /// One batch.
     Send(Vec<Call>),
     Wait(Wait),
-    LoseData,
+    /// The record goes, with the locks or without them.
+    LoseData {
+        keeps_locks: bool,
+    },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -78,9 +81,12 @@ pub enum Verb {
         lease: Duration,
         refill: bool,
         downgrade: bool,
+        reserve: Option<Duration>,
     },
     Release,
-    Bequeath(Option<Duration>),
+    LeaveTicket,
+    LeaveReservation(Duration),
+    Restore(Duration),
     Break,
 }
 
@@ -96,9 +102,9 @@ impl Script {
     pub fn strategy(role: Role) -> impl Strategy<Value = Self> {
         let steps = prop_oneof![
             400 => vec(call(), 1..5).prop_map(Step::Send),
-            8 => Just(Step::LoseData),
+            16 => any::<bool>().prop_map(|keeps_locks| Step::LoseData { keeps_locks }),
             8 => Just(Step::Wait(Wait::ShortLeasesEnd)),
-            1 => Just(Step::Wait(Wait::PlacesLapse)),
+            3 => Just(Step::Wait(Wait::PlacesLapse)),
         ];
         (parts(role), vec(steps, 1..20)).prop_map(move |(parts, mut steps)| {
             let mut waits = 0;
@@ -170,11 +176,13 @@ fn call() -> impl Strategy<Value = Call> {
         12 => (lease(), prop::bool::weighted(0.7), stance, 0..3u16).prop_map(|(lease, queues, stance, first_seat)| {
             Verb::Acquire { lease, queues, stance, first_seat }
         }),
-        5 => (lease(), any::<bool>(), prop::bool::weighted(0.2)).prop_map(|(lease, refill, downgrade)| {
-            Verb::Renew { lease, refill, downgrade }
+        5 => (lease(), any::<bool>(), prop::bool::weighted(0.2), prop::option::weighted(0.2, lease())).prop_map(|(lease, refill, downgrade, reserve)| {
+            Verb::Renew { lease, refill, downgrade, reserve }
         }),
         6 => Just(Verb::Release),
-        1 => prop::option::of(lease()).prop_map(Verb::Bequeath),
+        1 => Just(Verb::LeaveTicket),
+        1 => lease().prop_map(Verb::LeaveReservation),
+        1 => lease().prop_map(Verb::Restore),
         1 => Just(Verb::Break),
     ];
     prop_oneof![

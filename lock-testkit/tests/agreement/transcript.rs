@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lock_core::millis;
-use lock_core::store::{Fence, Name, Notice, Op, Outcome, PLACE_LEASE, Request, Stored, Token};
+use lock_core::store::{
+    Fence, Name, Notice, Op, Outcome, PLACE_LEASE, Request, Retain, Stored, Token,
+};
 
 use crate::script::{LEASES, SHORT_LEASE};
 
@@ -29,10 +31,15 @@ impl Transcript {
                 Outcome::Recovering(_) => "Recovering".into(),
                 Outcome::Seen(seen) => {
                     let holder = |(token, stored): &(Token, Stored)| match stored {
-                        Stored::Client { stake, fence, .. } => {
+                        Stored::Client {
+                            stake,
+                            fence,
+                            state,
+                            ..
+                        } => {
                             let (place, count) = (fences.place(name, *fence), stake.about.count);
                             format!(
-                                "{} {:?} {:?} count {count}, {place}",
+                                "{} {:?} {:?} {state:?} count {count}, {place}",
                                 who(*token),
                                 stake.access,
                                 stake.seats
@@ -104,6 +111,8 @@ fn asked(request: &Request) -> String {
             refill,
             ..
         } => format!("Renew {lease:?} {stake:?}, refill: {refill}"),
+        Op::Restore(hold) => format!("Restore {:?}", hold.stake),
+        Op::Release(Some(Retain::Reservation(hold))) => format!("Release to {:?}", hold.stake),
         op => format!("{op:?}"),
     };
     format!("{} {what}", who(request.token))

@@ -4,7 +4,7 @@ mod support;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use distlock::{Config, DistributedLock, Quorum, Result, secs};
+use distlock::{Config, DistributedLock, Quorum, Result};
 use lock_core::memory::MemoryServer;
 use lock_core::store::Source;
 use lock_testkit::servers::{Cluster, SentinelSet, Server, start_many};
@@ -131,7 +131,7 @@ impl Servers for ThreePrimaries {
     }
 }
 
-/// A quorum of `N` servers, of which `STOPPED` have crashed since its first use.
+/// A quorum of `N` servers, of which `STOPPED` have crashed.
 pub struct Nodes<const N: usize, const STOPPED: usize>(Vec<Server>);
 
 impl<const N: usize, const STOPPED: usize> Servers for Nodes<N, STOPPED> {
@@ -139,12 +139,6 @@ impl<const N: usize, const STOPPED: usize> Servers for Nodes<N, STOPPED> {
 
     fn start() -> Self {
         let servers = start_many(N, |_| Server::start());
-        let runtime = tokio::runtime::Runtime::new().unwrap();
-        // A new set is founded only if every node answers in time.
-        let (url, patient) = (quorum_url(&servers), Config::default().timeout(secs(10)));
-        runtime
-            .block_on(distlock::connect_with(&url, patient))
-            .unwrap();
         servers[..STOPPED].iter().for_each(Server::crash);
         Self(servers)
     }

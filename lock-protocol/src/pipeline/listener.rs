@@ -1,4 +1,4 @@
-//! The connection on which a lane hears of hand-overs.
+//! The connection on which a pipeline hears of hand-overs.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,18 +6,23 @@ use std::time::Duration;
 
 use lock_core::store::{Event, Notice, Report};
 use lock_core::time::backoff;
-use lock_core::{Result, secs};
+use lock_core::{Error, Result, secs};
 
-use super::Lane;
+use super::Pipeline;
 use crate::connection::{Subscription, within};
 use crate::wire::decode_notice;
 
 /// How long to do without, after the server has refused a subscription.
 const REFUSED_PAUSE: Duration = secs(30);
 
-impl Lane {
+impl Pipeline {
     pub(super) async fn subscribe(&self) -> Result<Box<dyn Subscription>> {
         let context = &self.common.context;
+        if self.is_read_only() {
+            return Err(Error::Refused(
+                "a client that only looks needs no messages".into(),
+            ));
+        }
         let channel = format!("{}{:016x}", self.sender.channel_prefix, context.client);
         let subscription = self.common.connector.subscribe(&self.address, &channel);
         within(context.config.connect_timeout / 2, subscription).await
@@ -37,7 +42,7 @@ impl Lane {
                     self.relay(subscription, report).await;
                     self.is_listening.store(false, Relaxed);
                     // This is the first sign of a restart that an idle holder gets.
-                    self.probe([]);
+                    self.verify_soon();
                     failures = 4;
                     backoff(failures)
                 }
@@ -74,11 +79,15 @@ impl Lane {
 
     /// A grant that would not count as an answer does not count as a notice: the waiter asks.
     fn vetted(&self, mut event: Event) -> Event {
-        if let Event::Notice(_, _, notice @ Notice::Granted { .. }) = &mut event {
-            let discovery = self.common.discovery.as_ref();
-            let is_primary =
-                discovery.is_none_or(|discovery| discovery.has_just_named(&self.address));
-            if !is_primary || self.common.context.config.confirm_replicas > 0 {
+        if let Event::Notice(name, _, notice @ Notice::Granted { .. }) = &mut event {
+            let is_primary = match &self.common.discovery {
+                Some(discovery) => discovery.has_just_named(&self.address),
+                None => self.is_address_fresh(),
+            };
+            if !is_primary
+                || !self.is_open_for(name)
+                || self.common.context.config.confirm_replicas > 0
+            {
                 *notice = Notice::Wake;
             }
         }
