@@ -1,5 +1,6 @@
 //! `info`, `list` and `unlock`.
 
+use distlock::prelude::*;
 use lock_testkit::servers::Server;
 use serde_json::Value;
 
@@ -102,4 +103,38 @@ fn unlock_says_whose_lock_it_broke() {
             .succeeded()
             .contains("was not held")
     );
+}
+
+#[test]
+fn unlock_refuses_a_key_that_is_no_lock() {
+    let lab = Lab::new();
+    let cart = format!("cart:{}", lab.name);
+    lab.server.call::<()>(&format!("HSET {cart} apples 3"));
+    lab.run(&format!("distlock --prefix '' unlock --force {cart}"))
+        .ended(69, "is no lock");
+    assert_eq!(lab.server.call::<u32>(&format!("HGET {cart} apples")), 3);
+}
+
+/// Only the library makes these.
+#[tokio::test]
+async fn a_reservation_and_a_ticket_are_shown_as_such() {
+    let lab = Lab::new();
+    let locks = distlock::connect(&lab.url).await.unwrap();
+    let [reserved, passed] = ["reserved", "passed"].map(|end| format!("{}-{end}", lab.name));
+    let guard = locks
+        .lock(&reserved)
+        .hold_at_least(secs(600))
+        .await
+        .unwrap();
+    guard.unlock().await.unwrap();
+    let guard = locks.lock(&passed).lease(secs(600)).await.unwrap();
+    let _ticket = guard.into_ticket().await.unwrap();
+
+    for (name, words) in [(reserved, "a reservation of "), (passed, "a ticket of ")] {
+        for look in ["info", "list", "unlock --force"] {
+            let output = lab.run(&format!("distlock {look} {name}")).succeeded();
+            let pid = format!("pid {} ", std::process::id());
+            assert!(output.contains(words) && output.contains(&pid), "{output}");
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! `--shared`, `--permits` and `--once-per`.
+//! `--shared` and `--permits`.
 
 use crate::support::Lab;
 
@@ -37,25 +37,6 @@ fn permits_admit_that_many() {
     first.finish().succeeded();
     lab.run("distlock run -n --permits 2 $N -- true")
         .succeeded();
-}
-
-#[test]
-fn once_per_skips_the_rest_of_the_period_even_after_a_failure() {
-    let lab = Lab::new();
-    let line = "distlock run --once-per 30d $N -- sh -c 'echo ran; exit 3'";
-    assert_eq!(lab.run(line).ended(3, "").stdout, "ran\n");
-    assert_eq!(lab.run(line).ended(0, "skipped").stdout, "");
-    lab.run("distlock unlock --force $N").succeeded();
-    lab.run(line).ended(3, "");
-}
-
-#[test]
-fn once_per_runs_again_in_a_later_period() {
-    let line = "until [ $(cat runs 2> /dev/null | wc -l) = 2 ]; do
-                    distlock run --once-per 1s $N -- sh -c 'echo >> runs' || exit
-                    sleep 0.1
-                done";
-    Lab::new().run(line).ended(0, "");
 }
 
 #[test]

@@ -1,29 +1,18 @@
 //! The command never runs on without the lock.
 
+use std::thread::sleep;
+
+use distlock::millis;
+use lock_testkit::Link;
 use lock_testkit::servers::Server;
 use rustix::process::Signal;
 
-use crate::support::{Lab, Process, SHORT_LEASE, state_of};
-
-/// Starts a command with a child, both of which survive TERM. The script `look` then prints nothing
-/// if and only if that child is dead.
-fn stubborn(lab: &Lab, options: &str) -> Process {
-    lab.write(
-        "child",
-        "trap 'echo TERM' TERM; echo child $$; for i in $(seq 500); do sleep 0.2; done",
-    );
-    lab.write("job", "trap : TERM; sh child; true");
-    let mut run = lab.start(&format!("exec distlock run {options} $N -- sh job"));
-    run.shows("child");
-    lab.write("look", &state_of(run.rest_of_line()));
-    assert_ne!(lab.run("sh look").succeeded(), "");
-    run
-}
+use crate::support::{Lab, Proxy, SHORT_LEASE};
 
 #[test]
 fn a_broken_lock_sends_the_whole_group_term_and_then_kill() {
     let lab = Lab::new();
-    let mut run = stubborn(&lab, "");
+    let mut run = lab.hold_stubbornly("");
     lab.run("distlock unlock --force $N").succeeded();
     run.shows("TERM");
     run.finish().ended(74, "was lost");
@@ -35,10 +24,9 @@ fn a_holder_that_cannot_renew_is_gone_before_the_next_one_enters() {
     let (user, address) = (&lab.name, lab.server.address());
     lab.server
         .call::<()>(&format!("ACL SETUSER {user} on >secret ~* &* +@all"));
-    let mut run = stubborn(
-        &lab,
-        &format!("--lease 10s --recovery-grace 9s --url redis://{user}:secret@{address}"),
-    );
+    let mut run = lab.hold_stubbornly(&format!(
+        "--lease 15s --url redis://{user}:secret@{address}?recovery_grace=9s"
+    ));
     lab.server.call::<()>(&format!("ACL DELUSER {user}"));
     assert_eq!(lab.run("distlock run $N -- sh look").succeeded(), "");
     run.shows("TERM");
@@ -46,9 +34,50 @@ fn a_holder_that_cannot_renew_is_gone_before_the_next_one_enters() {
 }
 
 #[test]
+fn a_holder_that_is_cut_off_from_a_flush_is_gone_before_the_pause_ends() {
+    let lab = Lab::on(Server::start()).with_default_grace();
+    let proxy = Proxy::before(&lab.server);
+    let mut run = lab.hold_stubbornly(&format!("--url {}", proxy.url()));
+    proxy.link.black_hole();
+    lab.server.call::<()>("FLUSHALL");
+    assert_eq!(lab.run("distlock run $N -- sh look").succeeded(), "");
+    run.shows("TERM");
+    run.finish().ended(74, "could not be renewed");
+}
+
+fn rides_out(start_outage: fn(&Link)) {
+    let lab = Lab::on(Server::start()).with_default_grace();
+    let proxy = Proxy::before(&lab.server);
+    // Their checks are spread over the second, so the outage meets each at another point.
+    let holders = [1, 2, 3, 4, 5].map(|index| {
+        sleep(millis(200));
+        lab.hold(&format!("--url {} $N-{index}", proxy.url()))
+    });
+    start_outage(&proxy.link);
+    sleep(millis(5800));
+    proxy.link.heal();
+    // By the end of this, a holder that had not come back would have been stopped.
+    lab.run("distlock run --wait 5s $N-1 -- true")
+        .ended(75, "busy");
+    for holder in holders {
+        holder.finish().succeeded();
+    }
+}
+
+#[test]
+fn the_command_outlives_almost_six_seconds_of_refused_connections() {
+    rides_out(Link::cut);
+}
+
+#[test]
+fn the_command_outlives_almost_six_seconds_of_silence() {
+    rides_out(Link::black_hole);
+}
+
+#[test]
 fn the_command_of_a_frozen_distlock_is_gone_before_the_next_one_enters() {
     let lab = Lab::new();
-    let run = stubborn(&lab, SHORT_LEASE);
+    let run = lab.hold_stubbornly(SHORT_LEASE);
     run.signal(Signal::STOP);
     assert_eq!(lab.run("distlock run $N -- sh look").succeeded(), "");
     run.signal(Signal::CONT);
@@ -59,7 +88,7 @@ fn the_command_of_a_frozen_distlock_is_gone_before_the_next_one_enters() {
 fn nothing_outlives_a_killed_distlock() {
     let lab = Lab::new();
     // With this lease, no deadline comes before the test gives up.
-    let run = stubborn(&lab, "--lease 1h --recovery-grace 0");
+    let run = lab.hold_stubbornly("--lease 1h");
     run.signal(Signal::KILL);
     run.finish().ended(137, "");
 }

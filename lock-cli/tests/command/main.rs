@@ -5,7 +5,10 @@ mod inspecting;
 mod kinds;
 mod losing;
 mod nesting;
+mod periods;
+mod recovery;
 mod running;
+#[path = "../support/mod.rs"]
 mod support;
 mod terminal;
 mod topologies;

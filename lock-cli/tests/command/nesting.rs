@@ -1,8 +1,8 @@
 //! A `distlock run` inside another.
 
-use lock_testkit::servers::Server;
+use lock_testkit::servers::{Server, wait_until};
 
-use crate::support::Lab;
+use crate::support::{Lab, NO_GRACE};
 
 #[test]
 fn reentry_keeps_the_fence_through_several_levels_and_names() {
@@ -33,7 +33,10 @@ fn the_end_of_an_inner_run_releases_nothing() {
 #[test]
 fn the_same_name_under_another_prefix_or_on_another_server_is_another_lock() {
     let (lab, other) = (Lab::new(), Server::start());
-    for elsewhere in ["--prefix other:".into(), format!("--url {}", other.url())] {
+    for elsewhere in [
+        "--prefix other:".into(),
+        format!("--url {}?{NO_GRACE}", other.url()),
+    ] {
         let _holder = lab.hold(&format!("{elsewhere} $N"));
         let line = format!("distlock run $N -- distlock run -n {elsewhere} $N -- true");
         lab.run(&line).ended(75, "busy");
@@ -42,8 +45,7 @@ fn the_same_name_under_another_prefix_or_on_another_server_is_another_lock() {
 
 #[test]
 fn another_spelling_of_the_url_reenters() {
-    let line =
-        r#"distlock run $N -- distlock run -n --url "$DISTLOCK_URL/0?driver=fred" $N -- true"#;
+    let line = r#"distlock run $N -- distlock run -n --url "$SERVER/0?driver=fred&recovery_grace=0" $N -- true"#;
     Lab::new().run(line).succeeded();
 }
 
@@ -56,6 +58,22 @@ fn the_hold_of_a_dead_run_is_not_reentered() {
         .ended(75, "busy");
     lab.run("DISTLOCK_HOLDS=0:1,-1:,:,x distlock run -n $N -- true")
         .ended(75, "busy");
+}
+
+#[test]
+fn a_finished_period_is_not_reentered() {
+    let lab = Lab::new();
+    let mut holder = lab.hold("--once-per 30d $N");
+    let (fence, pid) = (holder.rest_of_line(), holder.pid());
+    // Until it is reaped, the process of the run seems to be alive.
+    holder.close_input();
+    wait_until("the period is finished", || {
+        lab.info()["holders"][0]["kind"] != "client"
+    });
+    lab.run(&format!(
+        "DISTLOCK_HOLDS={pid}:{fence} distlock run -n $N -- true"
+    ))
+    .ended(75, "busy");
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! `run` without a terminal, as under cron or in a pipeline.
 
-use lock_testkit::servers::{Server, wait_until};
 use rustix::process::Signal;
 
 use crate::support::{Lab, state_of};
@@ -74,16 +73,6 @@ fn a_busy_lock_is_status_75_and_names_its_holder() {
             ""
         );
     }
-}
-
-#[test]
-fn a_recovering_server_is_status_75() {
-    let lab = Lab::on(Server::start());
-    let _holder = lab.hold("$N");
-    lab.server.call::<()>("FLUSHALL");
-    wait_until("the holder has its lock back", || !lab.info().is_null());
-    lab.run("distlock run -n other -- true")
-        .ended(75, "recovering");
 }
 
 #[test]

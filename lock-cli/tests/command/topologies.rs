@@ -1,16 +1,13 @@
 //! Every subcommand, on every topology and both drivers.
 
-use lock_testkit::servers::{Cluster, SentinelSet, Server, start_many};
+use lock_testkit::servers::{Cluster, SentinelSet, Server, start_many, wait_until};
 
-use crate::support::Lab;
-
-/// In milliseconds. No server is taken for dead on a loaded machine.
-const NEVER_DOWN: u32 = 60_000;
+use crate::support::{Lab, NEVER_DOWN, NO_GRACE, quorum_url};
 
 fn exercise(url: &str, primaries: &[Server]) {
     let lab = Lab::new();
     for driver in ["redis", "fred"] {
-        let url = format!("export DISTLOCK_URL='{url}?driver={driver}';");
+        let url = format!("export DISTLOCK_URL='{url}?driver={driver}&{NO_GRACE}';");
         let distlock = |arguments: &str| lab.run(&format!("{url} distlock {arguments}"));
         let mut holder = lab.start(&format!(
             "{url} exec distlock run $N -- distlock run -n $N -- sh -c 'echo in; exec cat'"
@@ -59,9 +56,23 @@ fn cluster() {
 #[test]
 fn quorum() {
     let nodes = start_many(3, |_| Server::start());
-    let addresses: Vec<_> = nodes
-        .iter()
-        .map(|node| node.address().to_string())
-        .collect();
-    exercise(&format!("redlock://{}", addresses.join(",")), &nodes);
+    exercise(&quorum_url(&nodes), &nodes);
+}
+
+#[test]
+fn a_node_of_a_quorum_is_not_also_one_server() {
+    let (lab, nodes) = (Lab::new(), start_many(3, |_| Server::start()));
+    let (quorum, alone) = (quorum_url(&nodes), nodes[0].url());
+    let options = |url, prefix| format!("--url {url}?{NO_GRACE} --prefix {prefix} $N");
+
+    let _holder = lab.hold(&options(&quorum, "a:"));
+    wait_until("the node has the lock", || {
+        !nodes[0].keys(&lab.name).is_empty()
+    });
+    let line = format!("distlock run -n {} -- echo ran", options(&alone, "a:"));
+    assert_eq!(lab.run(&line).ended(69, "quorum").stdout, "");
+
+    let _holder = lab.hold(&options(&alone, "b:"));
+    let line = format!("distlock run -n {} -- echo ran", options(&quorum, "b:"));
+    assert_eq!(lab.run(&line).ended(69, "quorum").stdout, "");
 }

@@ -34,8 +34,11 @@ fn an_invalid_value_is_status_2_with_its_cause() {
         ("run --wait -5s $N -- true", "negative"),
         ("run --lease 1ms $N -- true", "from 10 ms to 30 days"),
         ("run -n --wait 1s $N -- true", "cannot be used with"),
-        ("list --recovery-grace 2d", "recovery grace"),
-        ("doctor --recovery-grace 2d", "recovery grace"),
+        ("list --url $SERVER --recovery-grace 2d", "recovery grace"),
+        ("doctor --url $SERVER --recovery-grace 2d", "recovery grace"),
+        ("doctor --url $SERVER?recovery_grace=2d", "recovery grace"),
+        ("list --url $SERVER?recovery_grace=5", "needs a unit"),
+        ("list --slot-per-batch", "unexpected argument"),
         ("list --url ${DISTLOCK_URL#*//}", "no scheme"),
     ] {
         lab.run(&format!("distlock {arguments}")).ended(2, cause);
@@ -43,10 +46,27 @@ fn an_invalid_value_is_status_2_with_its_cause() {
 }
 
 #[test]
+fn the_grace_of_the_option_must_agree_with_that_of_the_url() {
+    let lab = Lab::new();
+    for subcommand in SUBCOMMANDS {
+        lab.run(&format!("distlock --recovery-grace 5s {subcommand}"))
+            .ended(2, "the URL's `recovery_grace`");
+    }
+    lab.run("distlock info --url $SERVER?recovery_grace=1.5m --recovery-grace 90s $N")
+        .succeeded();
+}
+
+#[test]
+fn nothing_is_run_under_a_lock_in_memory() {
+    let outcome = Lab::new().run("distlock run --url memory:// $N -- echo ran");
+    assert_eq!(outcome.ended(2, "excludes nobody").stdout, "");
+}
+
+#[test]
 fn untidy_values_work_like_clean_ones() {
     let lab = Lab::new();
-    let url = format!("REDIS://{}/\n", lab.server.address());
-    let options = "--lease 1.5m --wait 99999999999y --recovery-grace ' 30S'";
+    let url = format!("REDIS://{}/?Recovery_Grace=0MS\n", lab.server.address());
+    let options = "--lease 1.5m --wait 99999999999y --recovery-grace ' 0S'";
     lab.run(&format!("distlock --url '{url}' run {options} $N -- true"))
         .succeeded();
 }
@@ -103,6 +123,17 @@ fn an_evicting_server_is_refused_with_the_option_that_accepts_it() {
         .ended(69, "--allow-eviction");
     lab.run("distlock run --allow-eviction $N -- true")
         .succeeded();
+}
+
+#[test]
+fn a_login_without_info_is_refused_with_the_fix_and_the_option_that_accepts_it() {
+    let lab = Lab::on(Server::start()).with_default_grace();
+    lab.server.call::<()>("ACL SETUSER default -@dangerous");
+    let refused = lab.run("distlock run $N -- echo ran").ended(69, "+info");
+    assert_eq!(refused.ended(69, "--allow-unverified").stdout, "");
+    lab.run("distlock run --allow-unverified --recovery-grace 0 $N -- true")
+        .succeeded();
+    lab.run("distlock info $N").succeeded();
 }
 
 #[test]

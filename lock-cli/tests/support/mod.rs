@@ -8,17 +8,26 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::thread::JoinHandle;
 
+use lock_protocol::Address;
+use lock_testkit::Link;
 use lock_testkit::servers::{Server, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
 
-/// Its guard ends a second before its key, so that a busy machine has time to deliver a KILL.
-pub const SHORT_LEASE: &str = "--lease 6s --recovery-grace 5s";
+/// Its guard ends a second or more before its key, so that a busy machine has time to deliver a KILL.
+pub const SHORT_LEASE: &str = "--lease 9s --url $SERVER?recovery_grace=5s";
+/// In milliseconds. No server is taken for dead on a loaded machine.
+pub const NEVER_DOWN: u32 = 60_000;
+/// The parameter that spares a test the pause of a server that has only just started.
+pub const NO_GRACE: &str = "recovery_grace=0";
 
-/// A server, a folder and a lock name. Lines see them as `$DISTLOCK_URL`, `.` and `$N`.
+/// A server, a folder and a lock name. Lines see them as `$SERVER`, `.` and `$N`.
 pub struct Lab {
     pub server: Arc<Server>,
+    /// `$DISTLOCK_URL`. At first it is the server's, with [`NO_GRACE`].
+    pub url: String,
     pub name: String,
     pub folder: TempDir,
 }
@@ -35,11 +44,19 @@ impl Lab {
 
     pub fn on(server: impl Into<Arc<Server>>) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
+        let server = server.into();
         Self {
-            server: server.into(),
+            url: format!("{}?{NO_GRACE}", server.url()),
+            server,
             name: format!("job{:03}", NEXT.fetch_add(1, Ordering::Relaxed)),
             folder: TempDir::new().unwrap(),
         }
+    }
+
+    /// Gives its lines the default settings, and so the pauses.
+    pub fn with_default_grace(mut self) -> Self {
+        self.url = self.server.url();
+        self
     }
 
     /// The arguments of `env` that start a shell with nothing from the developer's environment.
@@ -60,7 +77,8 @@ impl Lab {
                 programs.display(),
                 std::env::var("PATH").unwrap()
             ),
-            format!("DISTLOCK_URL={}", self.server.url()),
+            format!("SERVER={}", self.server.url()),
+            format!("DISTLOCK_URL={}", self.url),
             format!("N={}", self.name),
             "sh".into(),
         ];
@@ -114,11 +132,31 @@ impl Lab {
 
     /// Holds a lock until the process is finished. `options` end with the name.
     pub fn hold(&self, options: &str) -> Process {
+        self.hold_with("distlock", options)
+    }
+
+    /// The same, with another build of the program.
+    pub fn hold_with(&self, program: &str, options: &str) -> Process {
         let mut holder = self.start(&format!(
-            "exec distlock run {options} -- sh -c 'echo in $DISTLOCK_FENCE; exec cat'"
+            "exec {program} run {options} -- sh -c 'echo in $DISTLOCK_FENCE; exec cat'"
         ));
         holder.shows("in ");
         holder
+    }
+
+    /// Starts a command with a child, both of which survive TERM. The script `look` then prints
+    /// nothing if and only if that child is dead.
+    pub fn hold_stubbornly(&self, options: &str) -> Process {
+        self.write(
+            "child",
+            "trap 'echo TERM' TERM; echo child $$; for i in $(seq 500); do sleep 0.2; done",
+        );
+        self.write("job", "trap : TERM; sh child; true");
+        let mut run = self.start(&format!("exec distlock run {options} $N -- sh job"));
+        run.shows("child");
+        self.write("look", &state_of(run.rest_of_line()));
+        assert_ne!(self.run("sh look").succeeded(), "");
+        run
     }
 
     pub fn info(&self) -> Value {
@@ -134,6 +172,42 @@ impl Lab {
     pub fn write(&self, file: &str, text: &str) {
         std::fs::write(self.folder.path().join(file), text).unwrap();
     }
+}
+
+/// A proxy before a server. Its port is not the server's, so no client takes the server for local.
+pub struct Proxy {
+    pub link: Link,
+    pub address: Address,
+    _runtime: Runtime,
+}
+
+impl Proxy {
+    pub fn before(server: &Server) -> Self {
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let link = Link::new();
+        Self {
+            address: runtime.block_on(link.entrance(server.address())),
+            link,
+            _runtime: runtime,
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address)
+    }
+}
+
+/// The URL of the quorum of `nodes`.
+pub fn quorum_url(nodes: &[Server]) -> String {
+    let addresses: Vec<_> = nodes
+        .iter()
+        .map(|node| node.address().to_string())
+        .collect();
+    format!("redlock://{}", addresses.join(","))
 }
 
 /// What has come out of a stream so far.
@@ -205,9 +279,13 @@ impl Process {
         self.stdout.text()[start..self.stdout.seen].trim().into()
     }
 
+    pub fn close_input(&mut self) {
+        self.input = Box::new(std::io::sink());
+    }
+
     /// Closes its input, and waits until it and everything that shares its output have ended.
     pub fn finish(mut self) -> Outcome {
-        self.input = Box::new(std::io::sink());
+        self.close_input();
         wait_until("the process and its children have ended", || {
             let streams = [&self.stdout, &self.stderr];
             self.child.try_wait().unwrap().is_some()
