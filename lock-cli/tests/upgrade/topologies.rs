@@ -1,0 +1,40 @@
+//! The heart of the other tests, on Cluster and on a quorum.
+
+use lock_testkit::servers::{Cluster, Server, start_many};
+
+use crate::fleet::{Fleet, NEW, OLD};
+use crate::support::{NEVER_DOWN, quorum_url};
+use super::tickets::redeem_once;
+
+/// These servers count as local, so only a long grace makes sure that a pause would be seen.
+const WARY: &str = "distlock --recovery-grace 1h";
+
+fn upgrade(url: String) {
+    let fleet = Fleet::at(url);
+    let first = fleet.hold_with(OLD, "--label nightly $N");
+    fleet.stays_out(WARY, "$N");
+    let table = fleet.run("distlock list").succeeded();
+    assert!(table.contains("nightly"), "{table}");
+    first.finish().succeeded();
+
+    fleet.fences_rise(0, &[OLD, WARY, OLD, WARY]);
+    fleet.excludes(OLD, NEW);
+    fleet.excludes(NEW, OLD);
+    fleet.share_permits(2);
+    redeem_once(&fleet, "exclusive", || fleet.stays_out(OLD, "$N"));
+    let once = |program| fleet.run(&format!("{program} run --once-per 30d $N -- true"));
+    once(OLD).succeeded();
+    once(NEW).ended(0, "skipped");
+}
+
+#[test]
+fn cluster() {
+    let cluster = Cluster::start(false, NEVER_DOWN);
+    upgrade(cluster.url());
+}
+
+#[test]
+fn quorum() {
+    let nodes = start_many(3, |_| Server::start());
+    upgrade(quorum_url(&nodes));
+}
