@@ -31,6 +31,7 @@ fn main() {
         for driver in ["redis", "fred"] {
             let mut command = Command::new(env!("CARGO_BIN_EXE_distlock"));
             command.env("DISTLOCK_URL", format!("{url}?driver={driver}"));
+            // The first run of the warm-up waits out the pause of these new servers.
             command.args(["run", "bench", "--", "true"]);
             report(&format!("{topology}, {driver}"), &mut command);
         }

@@ -16,7 +16,7 @@ Exit status: the command's own, or
    69  the server is unreachable, or refuses
    71  this machine refused something, such as a new process
    74  the lock was lost, and the command was stopped
-   75  not acquired: busy, timed out or recovering
+   75  not acquired: busy, or --wait ran out while the server was paused
   126  the command cannot be run
   127  the command was not found";
 
@@ -53,7 +53,7 @@ pub enum Action {
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// Give up at once if the lock is busy
+    /// Give up at once if the lock is busy; a paused server is still waited for
     #[arg(short = 'n', long, conflicts_with = "wait")]
     pub no_wait: bool,
     /// Give up after this long, such as 500ms, 90s or 5m [default: never]
@@ -61,9 +61,10 @@ pub struct Run {
     #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
     pub wait: Option<Duration>,
     /// How long the lock outlives a crash; it is renewed while the command runs
-    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    /// [default: 30s, or a shorter period]
+    #[arg(long, value_name = "DURATION")]
     #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
-    pub lease: Duration,
+    pub lease: Option<Duration>,
     /// Share the lock with other --shared runs
     #[arg(short, long, conflicts_with = "permits")]
     pub shared: bool,

@@ -74,7 +74,7 @@ fn in_our_words(error: &Error) -> String {
     error
         .to_string()
         .replace("`allow_eviction`", "--allow-eviction")
-        .replace("`slot_per_batch`", "--slot-per-batch")
+        .replace("`allow_unverified`", "--allow-unverified")
 }
 
 /// Ends the process, with a message if it failed.

@@ -11,7 +11,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use crate::args::{Info, List, Unlock};
 use crate::exit::{Exit, Failure};
 use crate::output::{print, say};
-use crate::server::Server;
+use crate::server::Settings;
 use crate::table::{self, Part};
 use crate::text;
 
@@ -22,8 +22,8 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 const NO_LOCKS: &str = "no locks are held";
 
 /// Shows one lock.
-pub async fn info(server: &Server, args: &Info) -> Result<Exit, Failure> {
-    let lock = server.connect().await?.info(&args.name).await?;
+pub async fn info(settings: &Settings, args: &Info) -> Result<Exit, Failure> {
+    let lock = settings.connect_to_look().await?.info(&args.name).await?;
     let shown = match lock {
         _ if args.json => text::json(&lock).map(|json| (json + "\n").into()),
         Some(lock) => table::render(&[lock], Part::First),
@@ -34,16 +34,16 @@ pub async fn info(server: &Server, args: &Info) -> Result<Exit, Failure> {
 }
 
 /// Shows the locks that are held, once or until it is interrupted.
-pub async fn list(server: &Server, args: &List) -> Result<Exit, Failure> {
-    let locks = server.connect().await?;
+pub async fn list(settings: &Settings, args: &List) -> Result<Exit, Failure> {
+    let locks = settings.connect_to_look().await?;
     let start = args.start.as_deref().unwrap_or_default();
     loop {
         let listed = if args.json {
-            print_json(&*locks, start).await
+            print_json(&locks, start).await
         } else if args.watch && io::stdout().is_terminal() {
-            print_screen(&*locks, start).await
+            print_screen(&locks, start).await
         } else {
-            print_table(&*locks, start).await
+            print_table(&locks, start).await
         };
         match listed {
             Err(Failure::Lock(error)) if args.watch && error.is_unreachable() => say(error),
@@ -111,8 +111,8 @@ async fn print_screen(locks: &dyn DistributedLock, start: &str) -> Result<(), Fa
 }
 
 /// Breaks a lock, or one hold of it, and says whose it was.
-pub async fn unlock(server: &Server, args: &Unlock) -> Result<Exit, Failure> {
-    let (locks, name) = (server.connect().await?, &args.name);
+pub async fn unlock(settings: &Settings, args: &Unlock) -> Result<Exit, Failure> {
+    let (locks, name) = (settings.connect_to_look().await?, &args.name);
     let broken = match args.fence {
         Some(fence) => locks.force_unlock_hold(name, fence).await?,
         None => locks.force_unlock(name).await?,
@@ -136,11 +136,11 @@ pub async fn unlock(server: &Server, args: &Unlock) -> Result<Exit, Failure> {
 
 fn broke(name: &str, holder: &Holder) -> String {
     let whose = text::escape(&text::holder(holder));
-    match holder {
-        Holder::Client(hold) => format!(
+    match text::hold(holder) {
+        Some(hold) => format!(
             "broke lock {name:?}, held by {whose} with the fence {}\n",
             hold.fence
         ),
-        _ => format!("broke lock {name:?}, held by {whose}\n"),
+        None => format!("broke lock {name:?}, held by {whose}\n"),
     }
 }

@@ -34,11 +34,11 @@ fn main() {
 
 async fn perform(Args { server, action }: Args) -> Result<Exit, Failure> {
     match action {
-        Action::Run(run) => run::run(&server, &run).await,
-        Action::Info(info) => inspect::info(&server, &info).await,
-        Action::List(list) => inspect::list(&server, &list).await,
-        Action::Unlock(unlock) => inspect::unlock(&server, &unlock).await,
-        Action::Doctor => doctor::doctor(&server).await,
+        Action::Run(run) => run::run(&server.settings()?, &run).await,
+        Action::Info(info) => inspect::info(&server.settings()?, &info).await,
+        Action::List(list) => inspect::list(&server.settings()?, &list).await,
+        Action::Unlock(unlock) => inspect::unlock(&server.settings()?, &unlock).await,
+        Action::Doctor => doctor::doctor(&server.settings()?).await,
         Action::Completions { shell } => {
             // The generator panics if a write fails, so it does not get the real output.
             let mut script = Vec::new();

@@ -47,14 +47,10 @@ pub fn render(locks: &[LockInfo], part: Part) -> io::Result<Vec<u8>> {
 }
 
 fn row(lock: &LockInfo, holder: Option<&Holder>) -> [Option<String>; HEADINGS.len()] {
-    let hold = match holder {
-        Some(Holder::Client(hold)) => Some(hold),
-        _ => None,
-    };
-    let process = hold.map(|hold| format!("{} pid {}", hold.host, hold.pid));
+    let hold = holder.and_then(text::hold);
     [
         Some(lock.name.clone()),
-        process.or_else(|| holder.map(text::holder)),
+        holder.map(text::unlabelled),
         hold.map(|hold| match hold.access {
             Access::Exclusive => "exclusive".into(),
             Access::Shared => "shared".into(),

@@ -1,6 +1,14 @@
-//! Words for holders, and text from other people made safe for a terminal.
+//! Words for holders and pauses, and text from other people made safe for a terminal.
 
-use distlock::{Holder, LockInfo};
+use distlock::{ClientHold, Holder, LockInfo};
+use lock_core::recovery::Pause;
+
+use crate::duration;
+
+/// What is wrong with `memory://` as the command's server.
+pub const MEMORY_IS_PRIVATE: &str = "`memory://` is private to one process, so it excludes nobody";
+/// What goes with the news of a [`pause`].
+pub const PAUSE_ADVICE: &str = "a test can skip the pause with `?recovery_grace=0` in the URL";
 
 /// Whether a terminal would act on `c`, or reorder the line for it, instead of showing it.
 fn is_active(c: char) -> bool {
@@ -45,12 +53,38 @@ pub fn holders(lock: &LockInfo) -> Option<String> {
 
 /// Such as `web-1 pid 4120 (nightly)`.
 pub fn holder(holder: &Holder) -> String {
-    match holder {
-        Holder::Client(hold) => match &hold.label {
-            Some(label) => format!("{} pid {} ({label})", hold.host, hold.pid),
-            None => format!("{} pid {}", hold.host, hold.pid),
-        },
-        Holder::Foreign { value } => format!("another program ({value})"),
-        _ => "another program".into(),
+    match hold(holder).and_then(|hold| hold.label.as_ref()) {
+        Some(label) => format!("{} ({label})", unlabelled(holder)),
+        None => unlabelled(holder),
     }
+}
+
+/// Such as `web-1 pid 4120`, or `a ticket of web-1 pid 4120`.
+pub fn unlabelled(holder: &Holder) -> String {
+    let (kind, hold) = match holder {
+        Holder::Client(hold) => ("", hold),
+        Holder::FinishedPeriod(hold) => ("a finished period of ", hold),
+        Holder::Reserved(hold) => ("a reservation of ", hold),
+        Holder::Ticket(hold) => ("a ticket of ", hold),
+        Holder::Foreign { value } => return format!("another program ({value})"),
+        _ => return "another program".into(),
+    };
+    format!("{kind}{} pid {}", hold.host, hold.pid)
+}
+
+/// The hold that `holder` has, or has left behind. `None` if it is not a distlock client.
+pub fn hold(holder: &Holder) -> Option<&ClientHold> {
+    match holder {
+        Holder::Client(hold)
+        | Holder::FinishedPeriod(hold)
+        | Holder::Reserved(hold)
+        | Holder::Ticket(hold) => Some(hold),
+        _ => None,
+    }
+}
+
+/// Such as `paused for 7s more, since it has restarted`.
+pub fn pause(pause: &Pause) -> String {
+    let remaining = duration::show(pause.remaining);
+    format!("paused for {remaining} more, since {}", pause.cause)
 }

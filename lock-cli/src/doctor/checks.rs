@@ -1,11 +1,16 @@
 //! Turns facts into findings. No I/O.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use distlock::{Config, Error, millis};
+use lock_core::recovery::Pause;
 
 use super::finding::Finding;
+use super::permissions::Denial;
 use super::probe::{Facts, Node};
+use crate::exit::Failure;
+use crate::text;
 
 const SLOW_ROUND_TRIP: Duration = millis(50);
 const MAX_SKEW_SECONDS: f64 = 1.0;
@@ -20,27 +25,58 @@ pub fn no_contact(error: Error) -> Finding {
 }
 
 /// The findings about one server.
-pub fn node(node: &Node, config: &Config) -> Vec<Finding> {
+pub fn node(node: &Node, config: &Config, is_cluster: bool) -> Vec<Finding> {
     let facts = match &node.facts {
         Ok(facts) => facts,
         Err(error) => return vec![no_contact(error.clone())],
     };
-    let mut findings = if facts.info.is_empty() {
-        let unknown = "INFO is denied, so version, eviction and persistence are unknown";
-        vec![Finding::warning(
-            "version",
-            unknown,
-            "allow it with `ACL SETUSER USER +info`",
-        )]
-    } else {
-        vec![version(facts), eviction(facts, config), persistence(facts)]
-    };
-    findings.extend([
-        permissions(facts, &config.prefix),
-        round_trip(facts.round_trip),
-    ]);
+    let mut findings = vec![identity(facts, config)];
+    if !facts.info.is_empty() {
+        findings.extend([version(facts), role(facts, is_cluster), persistence(facts)]);
+    }
+    findings.extend(eviction(facts, config));
+    findings.extend([permissions(&facts.denials), round_trip(facts.round_trip)]);
     findings.extend(facts.clock_ahead.map(clock));
     findings
+}
+
+/// A failure, or only a warning if the user has accepted the risk with `option`.
+fn risk(check: &'static str, seen: &str, fix: &str, option: &str, is_accepted: bool) -> Finding {
+    if is_accepted {
+        Finding::warning(check, seen, fix)
+    } else {
+        Finding::failure(
+            check,
+            seen,
+            format!("{fix}, or accept the risk with {option}"),
+        )
+    }
+}
+
+fn identity(facts: &Facts, config: &Config) -> Finding {
+    let (seen, fix) = if facts.info.is_empty() {
+        (
+            "INFO is denied, so a loss of locks may go unnoticed",
+            "run `ACL SETUSER USER +info`",
+        )
+    } else if ["run_id", "maxmemory_policy"]
+        .iter()
+        .any(|field| facts.field(field).is_none())
+    {
+        (
+            "INFO lacks `run_id` or `maxmemory_policy`, so a loss of locks may go unnoticed",
+            "connect to the server itself, and not to a proxy",
+        )
+    } else {
+        return Finding::fine("identity", "INFO shows a restart or a failover");
+    };
+    risk(
+        "identity",
+        seen,
+        fix,
+        "--allow-unverified",
+        config.allow_unverified,
+    )
 }
 
 fn version(facts: &Facts) -> Finding {
@@ -54,32 +90,54 @@ fn version(facts: &Facts) -> Finding {
         .split('.')
         .next()
         .and_then(|major| major.parse::<u32>().ok());
-    if major.is_some_and(|major| major < 7) {
+    if major.is_some_and(|major| major < 6) {
         Finding::failure(
             "version",
             seen,
-            "upgrade to Redis 7.0 or Valkey 7.2, or later",
+            "upgrade to Redis 6.0 or Valkey 7.2, or later",
         )
     } else {
         Finding::fine("version", seen)
     }
 }
 
-fn eviction(facts: &Facts, config: &Config) -> Finding {
-    let policy = facts.field("maxmemory_policy").unwrap_or("noeviction");
-    let seen = format!("the policy {policy} may evict a lock that is held");
-    let fix = "set `maxmemory-policy noeviction`";
-    if policy == "noeviction" || facts.field("maxmemory") == Some("0") {
-        Finding::fine("eviction", "no key is ever evicted")
-    } else if config.allow_eviction {
-        Finding::warning("eviction", seen, fix)
-    } else {
-        Finding::failure(
-            "eviction",
-            seen,
-            format!("{fix}, or accept the risk with --allow-eviction"),
+fn role(facts: &Facts, is_cluster: bool) -> Finding {
+    let mode = facts.field("redis_mode").or(facts.field("server_mode"));
+    let (seen, fix) = if mode == Some("sentinel") {
+        ("a Sentinel", "use `redis-sentinel://HOST:PORT/NAME`")
+    } else if mode == Some("cluster") && !is_cluster {
+        ("a node of a Cluster", "use `redis-cluster://`")
+    } else if facts.field("role") == Some("slave") {
+        (
+            "a replica, and locks need a primary",
+            "give the primary's address",
         )
-    }
+    } else {
+        return Finding::fine("role", "a primary");
+    };
+    Finding::failure("role", seen, fix)
+}
+
+fn eviction(facts: &Facts, config: &Config) -> Option<Finding> {
+    let policy = facts.field("maxmemory_policy")?;
+    Some(
+        if policy == "noeviction" || facts.field("maxmemory") == Some("0") {
+            Finding::fine("eviction", "no key is ever evicted")
+        } else if policy.starts_with("volatile-") {
+            let seen = format!("the policy {policy} spares locks, which get no TTL here");
+            Finding::fine("eviction", seen)
+        } else {
+            let seen = format!("the policy {policy} may evict a lock that is held");
+            let fix = "set `maxmemory-policy` to `noeviction` or `volatile-lru`";
+            risk(
+                "eviction",
+                &seen,
+                fix,
+                "--allow-eviction",
+                config.allow_eviction,
+            )
+        },
+    )
 }
 
 fn persistence(facts: &Facts) -> Finding {
@@ -93,45 +151,27 @@ fn persistence(facts: &Facts) -> Finding {
     } else if facts.field("aof_enabled") == Some("1") {
         Finding::fine("persistence", "the append-only file is on")
     } else {
-        let seen = "no append-only file: after a restart, a new client may take the lock of a \
-                    holder that is cut off";
-        Finding::warning(
-            "persistence",
-            seen,
-            "set `appendonly yes`, or have the resource check fences",
-        )
+        let seen =
+            "no append-only file: locks are safe, but a restart may forget a finished period";
+        Finding::fine("persistence", seen)
     }
 }
 
-fn permissions(facts: &Facts, prefix: &str) -> Finding {
-    let denied = match &facts.denied {
-        Ok(denied) if denied.is_empty() => {
-            return Finding::fine("permissions", "everything is allowed");
-        }
-        Ok(denied) => denied,
-        Err(error) => {
-            let fix = "allow scripts with `ACL SETUSER USER +eval +evalsha`";
-            return Finding::failure("permissions", error, fix);
-        }
-    };
-    let rules: Vec<_> = denied.iter().map(|need| need.rule).collect();
-    let seen = format!("denied: {}", rules.join(", "));
-    let fix = format!(
-        "run `ACL SETUSER USER ~{prefix}* &{prefix}* +{}`",
-        rules.join(" +")
+fn permissions(denials: &[Denial]) -> Finding {
+    if denials.is_empty() {
+        return Finding::fine("permissions", "everything is allowed");
+    }
+    let rules: BTreeSet<_> = denials.iter().map(|denial| &*denial.rule).collect();
+    let rules = Vec::from_iter(rules).join(" ");
+    let (seen, fix) = (
+        format!("it lacks {rules}"),
+        format!("run `ACL SETUSER USER {rules}`"),
     );
-    match denied
-        .iter()
-        .map(|need| need.cost)
-        .collect::<Option<Vec<_>>>()
-    {
-        Some(mut costs) => {
-            costs.dedup();
-            Finding::warning(
-                "permissions",
-                format!("{seen}; so {}", costs.join(", and ")),
-                fix,
-            )
+    let costs: Option<BTreeSet<_>> = denials.iter().map(|denial| denial.cost).collect();
+    match costs {
+        Some(costs) => {
+            let costs = Vec::from_iter(costs).join(", and ");
+            Finding::warning("permissions", format!("{seen}; so {costs}"), fix)
         }
         None => Finding::failure("permissions", seen, fix),
     }
@@ -155,19 +195,35 @@ fn clock(ahead: f64) -> Finding {
     if ahead.abs() < MAX_SKEW_SECONDS {
         return Finding::fine("clock", seen);
     }
-    let fix = "run NTP on both, and let it slew: a server's clock that jumps ends leases early";
+    let fix = "run NTP on both, and let it slew: a server's clock that jumps starts a pause";
     Finding::warning("clock", seen, fix)
+}
+
+/// The finding about what a client would meet now.
+pub fn pause(pause: distlock::Result<Option<Pause>>) -> Finding {
+    match pause {
+        Ok(None) => Finding::fine("recovery", "no pause is running"),
+        Ok(Some(pause)) => Finding::warning(
+            "recovery",
+            text::pause(&pause),
+            format!("wait, as `run` does; {}", text::PAUSE_ADVICE),
+        ),
+        Err(error) => Finding::failure(
+            "recovery",
+            Failure::from(error),
+            "mend the failures above, or else the cause that is named here",
+        ),
+    }
 }
 
 /// The findings about the servers as a set.
 pub fn together(nodes: &[Node]) -> Vec<Finding> {
-    fn identity(node: &Node) -> Option<&str> {
+    fn run_id(node: &Node) -> Option<&str> {
         node.facts.as_ref().ok()?.field("run_id")
     }
     let duplicates = nodes.iter().enumerate().filter_map(|(index, node)| {
         let is_same = |other: &&Node| {
-            other.address == node.address
-                || identity(node).is_some() && identity(other) == identity(node)
+            other.address == node.address || run_id(node).is_some() && run_id(other) == run_id(node)
         };
         let first = nodes[..index].iter().find(is_same)?;
         let seen = format!("{} and {} are the same server", first.address, node.address);
@@ -178,7 +234,7 @@ pub fn together(nodes: &[Node]) -> Vec<Finding> {
         ))
     });
     let mut findings: Vec<_> = duplicates.collect();
-    if findings.is_empty() && nodes.len() > 1 && nodes.iter().all(|node| identity(node).is_some()) {
+    if findings.is_empty() && nodes.len() > 1 && nodes.iter().all(|node| run_id(node).is_some()) {
         findings.push(Finding::fine(
             "duplicates",
             format!("{} distinct servers", nodes.len()),
@@ -196,7 +252,7 @@ mod tests {
     fn facts(field: &str, value: &str) -> Facts {
         Facts {
             info: [(field.into(), value.into())].into(),
-            denied: Ok(Vec::new()),
+            denials: Vec::new(),
             round_trip: Duration::ZERO,
             clock_ahead: None,
         }
@@ -205,7 +261,8 @@ mod tests {
     #[test]
     fn an_old_server_fails() {
         let verdict = |number| version(&facts("redis_version", number)).verdict;
-        assert!(matches!(verdict("6.2.14"), Verdict::Failure(_)));
+        assert!(matches!(verdict("5.0.14"), Verdict::Failure(_)));
+        assert_eq!(verdict("6.0.0"), Verdict::Fine);
         assert_eq!(verdict("10.0.0"), Verdict::Fine);
     }
 

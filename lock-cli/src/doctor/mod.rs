@@ -1,33 +1,35 @@
-//! `doctor`: looks at each server of a deployment, and then takes a lock on it.
+//! `doctor`: looks at each server of a deployment, and then at the whole. It writes nothing.
 
 mod checks;
 mod finding;
 mod permissions;
 mod probe;
 
-use std::time::Instant;
-
-use distlock::prelude::*;
 use distlock::{Config, Error};
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
+use lock_core::recovery::Pause;
 use lock_protocol::{Deployment, Login, Target, Topology, Url};
 
 use self::finding::{Finding, Report};
 use crate::exit::{Exit, Failure};
 use crate::output::print;
-use crate::server::Server;
+use crate::server::Settings;
+use crate::text;
+
+/// A pause is asked for by a lock's name. With this many for each primary of a Cluster, every
+/// primary gets some.
+const NAMES_PER_PRIMARY: usize = 16;
 
 /// Prints the findings, and fails if any of them keeps locks from working.
-pub async fn doctor(server: &Server) -> Result<Exit, Failure> {
-    let Url { target, driver, .. } = server.url()?.parse()?;
-    let (config, mut report) = (server.config(), Report::default());
+pub async fn doctor(settings: &Settings) -> Result<Exit, Failure> {
+    let Url { target, driver, .. } = settings.url.clone();
+    let (config, mut report) = (&settings.config, Report::default());
+    let is_cluster = matches!(&target, Target::Server(topology) if matches!(**topology, Topology::Cluster { .. }));
     let topologies = match target {
         Target::Memory => {
-            let problem = "`memory://` is private to one process, so it excludes nobody";
-            report.add(
-                "deployment",
-                [Finding::warning("server", problem, "use a `redis://` URL")],
-            );
+            let finding =
+                Finding::warning("server", text::MEMORY_IS_PRIVATE, "use a `redis://` URL");
+            report.add("deployment", [finding]);
             Vec::new()
         }
         Target::Server(topology) => vec![*topology],
@@ -35,7 +37,7 @@ pub async fn doctor(server: &Server) -> Result<Exit, Failure> {
     };
     let surveys = topologies
         .into_iter()
-        .map(async |topology| survey(&deployment(topology, driver.as_deref())?, &config).await);
+        .map(async |topology| survey(&deployment(topology, driver.as_deref())?, config).await);
     let mut nodes = Vec::new();
     for survey in join_all(surveys).await {
         match survey {
@@ -45,10 +47,21 @@ pub async fn doctor(server: &Server) -> Result<Exit, Failure> {
         }
     }
     for node in &nodes {
-        report.add(&node.address.to_string(), checks::node(node, &config));
+        report.add(
+            &node.address.to_string(),
+            checks::node(node, config, is_cluster),
+        );
     }
     report.add("deployment", checks::together(&nodes));
-    report.add("deployment", [try_a_lock(server).await]);
+    let names = if is_cluster {
+        nodes.len() * NAMES_PER_PRIMARY
+    } else {
+        1
+    };
+    report.add(
+        "deployment",
+        [checks::pause(longest_pause(settings, names).await)],
+    );
 
     let printed = print(report.render().map_err(Failure::Output)?).await;
     match report.failures() {
@@ -78,31 +91,10 @@ async fn survey(deployment: &Deployment, config: &Config) -> distlock::Result<Ve
     Ok(join_all(probes).await)
 }
 
-/// The proof: whatever the other checks missed shows here.
-async fn try_a_lock(server: &Server) -> Finding {
-    let cycle = async {
-        let locks = server.connect().await?;
-        let (name, started) = (
-            format!("distlock-doctor:{}", std::process::id()),
-            Instant::now(),
-        );
-        locks.lock(&name).wait(secs(1)).await?.unlock().await?;
-        Ok(started.elapsed())
-    };
-    match cycle.await {
-        Ok(took) => Finding::fine(
-            "locking",
-            format!("a lock was taken and released in {took:.1?}"),
-        ),
-        Err(failure @ Failure::Lock(Error::Recovering { .. })) => Finding::warning(
-            "locking",
-            failure,
-            "wait: this follows a restart, a failover or a flush, and ends by itself",
-        ),
-        Err(failure) => Finding::failure(
-            "locking",
-            failure,
-            "mend the failures above, or else the cause that is named here",
-        ),
-    }
+/// The longest pause that holds up any of so many `names`.
+async fn longest_pause(settings: &Settings, names: usize) -> distlock::Result<Option<Pause>> {
+    let locks = settings.connect_to_look().await?;
+    let pauses = (0..names).map(async |index| locks.pause(&format!("doctor:{index}")).await);
+    let pauses = try_join_all(pauses).await?.into_iter().flatten();
+    Ok(pauses.max_by_key(|pause| pause.remaining))
 }

@@ -1,17 +1,24 @@
-//! What a login must be allowed, and how to ask a server without trying it.
+//! What a login must be allowed, and how to find out without changing anything.
+//!
+//! Only Redis 7.0 and later can be asked about a permission. But every server checks permissions
+//! before arguments, so each command is sent in a form that does nothing: it has an invalid
+//! argument, or works on a key that never exists.
 
-use distlock::Result;
-use lock_protocol::{Command, Reply, server_error};
+use distlock::{Error, Result};
+use lock_protocol::{Address, Command, Connection, Connector, Reply, server_error};
+
+/// After the prefix, a key and a channel that no client uses.
+const UNUSED: &str = "~distlock:doctor";
 
 /// One command that distlock uses.
 #[derive(Debug)]
-pub struct Need {
+struct Need {
     /// Its name in an ACL rule.
-    pub rule: &'static str,
-    /// Arguments that it accepts, with `*` for a key or a channel.
+    rule: &'static str,
+    /// Arguments with which it does nothing, with `*` for the unused key or channel.
     arguments: &'static str,
     /// What it costs to go without. `None` if locks do not work then.
-    pub cost: Option<&'static str>,
+    cost: Option<&'static str>,
 }
 
 const fn required(rule: &'static str, arguments: &'static str) -> Need {
@@ -31,55 +38,98 @@ const fn optional(rule: &'static str, arguments: &'static str, cost: &'static st
 }
 
 const NEEDS: &[Need] = &[
-    required("eval", "script 1 *"),
-    required("evalsha", "digest 1 *"),
+    required("eval", "return 1 *"),
+    required("evalsha", "unknown 1 *"),
     required("time", ""),
     required("get", "*"),
     required("mget", "*"),
-    required("set", "* value"),
+    required("set", "* value PX invalid"),
+    required("setrange", "* invalid value"),
     required("del", "*"),
     required("exists", "*"),
     required("pexpire", "* 1"),
     required("pexpireat", "* 1"),
-    required("pexpiretime", "*"),
+    required("persist", "*"),
     required("pttl", "*"),
-    required("zadd", "* 0 member"),
+    required("zadd", "* invalid member"),
     required("zrem", "* member"),
+    required("zscore", "* member"),
+    required("zrangebylex", "* - +"),
+    required("zrevrangebylex", "* + -"),
+    required("zrangebyscore", "* 0 0"),
     required("zremrangebylex", "* - +"),
-    required("zrange", "* 0 0"),
-    optional("scan", "0", "`list` does not work"),
-    optional("info", "", "fewer losses of data are noticed"),
+    optional("scan", "0 COUNT 1", "`list` does not work"),
     optional("publish", "* message", "waiters poll"),
-    optional("subscribe", "*", "waiters poll"),
     optional("pubsub|numsub", "*", "hand-overs are slower"),
+    optional("pubsub|channels", "*", "hand-overs are slower"),
     optional("ping", "", "a dead connection is noticed late"),
 ];
+/// It takes a connection of its own.
+const SUBSCRIBE: Need = optional("subscribe", "*", "waiters poll");
 
-/// The script call whose reply goes to [`denied`].
-pub fn question(prefix: &str) -> Command {
-    let script = Command::new("EVAL")
-        .arg(include_str!("permissions.lua"))
-        .arg("0");
-    let script = script.arg(format!("{prefix}distlock-doctor"));
-    NEEDS.iter().fold(script, |script, need| {
-        script.arg(format!(
-            "{} {}",
-            need.rule.replace('|', " "),
-            need.arguments
-        ))
-    })
+/// Something that a login may not do.
+#[derive(Debug)]
+pub struct Denial {
+    /// The ACL rule that allows it, such as `+zadd` or `~lock:*`.
+    pub rule: String,
+    /// What it costs to go without. `None` if locks do not work then.
+    pub cost: Option<&'static str>,
 }
 
-/// The commands that the server denies.
-pub fn denied(reply: &Reply) -> Result<Vec<&'static Need>> {
-    if let Reply::Error(message) = reply {
-        return Err(server_error(message));
+impl Need {
+    fn command(&self, unused: &str) -> Command {
+        let mut words = self.rule.split('|');
+        let name = Command::new(words.next().unwrap_or_default());
+        let words = words.chain(self.arguments.split_whitespace());
+        words.fold(name, |command, word| {
+            command.arg(if word == "*" { unused } else { word })
+        })
     }
-    let answers = NEEDS.iter().zip(reply.items());
-    Ok(answers
-        .filter(|(_, allowed)| allowed.number() != Some(1))
-        .map(|(need, _)| need)
-        .collect())
+
+    /// What the server's error `message` denies, if it is not just about the arguments.
+    fn denial(&self, message: &str, prefix: &str) -> Option<Denial> {
+        let object = message
+            .split_once("permissions to access")
+            .map(|(_, object)| object);
+        let rule = match object {
+            Some(object) if object.contains("channel") => format!("&{prefix}*"),
+            Some(_) => format!("~{prefix}*"),
+            None if message.contains("NOPERM") || message.contains("unknown command") => {
+                format!("+{}", self.rule)
+            }
+            None => return None,
+        };
+        Some(Denial {
+            rule,
+            cost: self.cost,
+        })
+    }
+}
+
+/// What the server at `address` denies to `connector`, whose `connection` is to that server.
+pub async fn denials(
+    connector: &dyn Connector,
+    address: &Address,
+    connection: &dyn Connection,
+    prefix: &str,
+) -> Result<Vec<Denial>> {
+    let unused = format!("{prefix}{UNUSED}");
+    let commands = NEEDS.iter().map(|need| need.command(&unused));
+    let replies = connection.call(commands.collect()).await?;
+    let errors = replies.into_iter().map(|reply| match reply {
+        Reply::Error(message) => Some(server_error(&message)),
+        _ => None,
+    });
+    let subscribed = connector.subscribe(address, &unused).await;
+    let errors = NEEDS
+        .iter()
+        .zip(errors)
+        .chain([(&SUBSCRIBE, subscribed.err())]);
+    let denials = errors.filter_map(|(need, error)| match error {
+        Some(Error::Refused(message)) => need.denial(&message, prefix),
+        _ => None,
+    });
+    Ok(denials.collect())
 }
 
 #[cfg(test)]
@@ -93,12 +143,16 @@ mod tests {
             .lines()
             .find(|line| line.starts_with("ACL SETUSER "))
             .unwrap();
-        // Connecting fails without the first two where they matter, and the command never waits for
-        // replicas.
-        let unchecked = ["select", "cluster|slots", "wait"];
+        // Connecting fails without the first two where they matter, the command never waits for
+        // replicas, and `INFO` has a check of its own.
+        let unchecked = ["select", "cluster|slots", "wait", "info"];
         let rules = user.split(' ').filter_map(|word| word.strip_prefix('+'));
         let mut documented: Vec<_> = rules.filter(|rule| !unchecked.contains(rule)).collect();
-        let mut checked: Vec<_> = NEEDS.iter().map(|need| need.rule).collect();
+        let mut checked: Vec<_> = NEEDS
+            .iter()
+            .chain([&SUBSCRIBE])
+            .map(|need| need.rule)
+            .collect();
         documented.sort_unstable();
         checked.sort_unstable();
         assert_eq!(checked, documented);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use distlock::{Config, Error, Result, secs};
 use lock_protocol::{Address, Command, Connection, Connector, Reply, server_error};
 
-use super::permissions::{self, Need};
+use super::permissions::{self, Denial};
 
 /// The fastest of this many round trips counts, since the others include waiting for a processor.
 const ROUND_TRIPS: usize = 5;
@@ -23,8 +23,8 @@ pub struct Node {
 pub struct Facts {
     /// The fields of `INFO`. Empty if that is denied.
     pub info: HashMap<String, String>,
-    /// What this login may not do, or why it may not even run a script.
-    pub denied: Result<Vec<&'static Need>>,
+    /// What this login may not do.
+    pub denials: Vec<Denial>,
     /// The time for one command.
     pub round_trip: Duration,
     /// How many seconds its clock is ahead of this machine's. `None` if `TIME` is denied.
@@ -69,7 +69,7 @@ async fn facts(connector: &dyn Connector, address: &Address, prefix: &str) -> Re
         info: fields
             .map(|(name, value)| (name.into(), value.into()))
             .collect(),
-        denied: permissions::denied(&ask(&*connection, permissions::question(prefix)).await?),
+        denials: permissions::denials(connector, address, &*connection, prefix).await?,
         round_trip,
         clock_ahead,
     })

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use distlock::prelude::*;
-use distlock::{Access, Error, Guard};
+use distlock::{Access, Error, Guard, Holder};
+use lock_core::Engine;
 
 use super::nesting::Holds;
 use super::progress;
@@ -25,78 +26,66 @@ pub enum Admission {
 }
 
 /// Waits for the lock. Cancelling it leaves the queue.
-pub async fn acquire(
-    locks: &dyn DistributedLock,
-    args: &Run,
-    holds: &Holds,
-) -> Result<Admission, Failure> {
+pub async fn acquire(locks: &Engine, args: &Run, holds: &Holds) -> Result<Admission, Failure> {
     if let Some(fence) = holds.reenter(locks, args).await? {
         return Ok(Admission::Reentered { fence });
     }
-    match args.once_per {
-        Some(period) => once_per(locks, args, period).await,
-        None => wait(locks, args).await.map(Admission::Held),
-    }
-}
-
-async fn wait(locks: &dyn DistributedLock, args: &Run) -> Result<Guard, Failure> {
     let name = &args.name;
-    let wait = if args.no_wait {
-        Duration::ZERO
-    } else {
-        args.wait.unwrap_or(Duration::MAX)
-    };
-    let request = match args.access() {
+    let mut request = match args.access() {
         Access::Exclusive => locks.lock(name),
         Access::Shared => locks.read(name),
         Access::Permits { count, of } => locks.semaphore(name, of).acquire(count),
     };
-    let mut request = request.wait(wait).lease(args.lease);
+    if let Some(lease) = args.lease {
+        request = request.lease(lease);
+    }
     if let Some(label) = &args.label {
         request = request.label(label);
     }
-    let result = tokio::select! {
-        biased;
-        result = request.into_future() => result,
-        never = progress::show(locks, name) => match never {},
+    if let Some(period) = args.once_per {
+        let once = request.if_free().once_per(period);
+        return Ok(match progress::during(once, locks, name).await? {
+            Some(guard) => Admission::Held(guard),
+            None => Admission::Skipped(why_skipped(locks, name).await),
+        });
+    }
+    let request = if args.no_wait {
+        // A wait of zero would also give up in a pause, when nobody may be holding the lock.
+        request.retry(Retry::spin(1, Duration::ZERO))
+    } else {
+        request.wait(args.wait.unwrap_or(Duration::MAX))
     };
-    let Err(Error::Timeout { .. }) = result else {
-        return Ok(result?);
-    };
-    let mut message = match wait {
-        Duration::ZERO => format!("lock {name:?} is busy"),
-        wait => format!(
+    match progress::during(request, locks, name).await {
+        Err(Error::Timeout { .. }) => Err(Failure::Busy(why_busy(locks, args).await)),
+        result => Ok(Admission::Held(result?)),
+    }
+}
+
+async fn why_busy(locks: &Engine, args: &Run) -> String {
+    let name = &args.name;
+    let busy = match args.wait.filter(|wait| !wait.is_zero()) {
+        Some(wait) => format!(
             "lock {name:?} was still busy after {}",
             duration::show(wait)
         ),
+        None => format!("lock {name:?} is busy"),
     };
-    if let Some(holders) = holders(locks, name).await {
-        message += &format!(": held by {holders}");
+    let lock = locks.info(name).await.ok().flatten();
+    match lock.as_ref().and_then(text::holders) {
+        Some(holders) => format!("{busy}: held by {holders}"),
+        None => busy,
     }
-    Err(Failure::Busy(message))
 }
 
-async fn once_per(
-    locks: &dyn DistributedLock,
-    args: &Run,
-    period: Duration,
-) -> Result<Admission, Failure> {
-    let name = &args.name;
-    let mut request = locks.try_lock(name).lease(args.lease);
-    if let Some(label) = &args.label {
-        request = request.label(label);
-    }
-    if let Some(guard) = request.once_per(period).await? {
-        return Ok(Admission::Held(guard));
-    }
-    let mut message = format!("skipped: {name:?} has run in this period, or is still running");
-    if let Some(holders) = holders(locks, name).await {
-        message += &format!(": taken by {holders}");
-    }
-    Ok(Admission::Skipped(message))
-}
-
-/// Who has `name`, if the server can say.
-async fn holders(locks: &dyn DistributedLock, name: &str) -> Option<String> {
-    text::holders(&locks.info(name).await.ok()??)
+async fn why_skipped(locks: &Engine, name: &str) -> String {
+    let lock = locks.info(name).await.ok().flatten();
+    let why = match lock.as_ref().and_then(|lock| lock.holders.first()) {
+        Some(Holder::FinishedPeriod(hold)) => {
+            format!("has run in this period, on {} pid {}", hold.host, hold.pid)
+        }
+        Some(holder @ Holder::Client(_)) => format!("is still running on {}", text::holder(holder)),
+        Some(holder) => format!("is held by {}", text::holder(holder)),
+        None => "has run in this period, or was still running".into(),
+    };
+    format!("skipped: {name:?} {why}")
 }

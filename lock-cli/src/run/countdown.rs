@@ -1,4 +1,4 @@
-//! When to stop the command, so that it is gone before the lease is. It does no I/O.
+//! When to stop the command, so that it is gone before its guard ends. It does no I/O.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ const MARGIN: Duration = millis(500);
 pub enum Standing {
     /// The command may go on.
     Safe,
-    /// The lease is running out unconfirmed, and it is time for TERM.
+    /// The guard is running out unconfirmed, and it is time for TERM.
     Ending,
     /// The hold is gone, or it is time for KILL.
     Over,
@@ -30,12 +30,13 @@ pub struct Countdown {
 impl Countdown {
     /// For a new hold of `lease`, whose guard has `remaining`.
     pub fn start(now: Duration, remaining: Duration, lease: Duration) -> Self {
-        // Renewals start with two thirds left. They get the middle third, and this gets the last.
+        // TERM comes with a sixth left. On default settings an outage may start with only 8.9 s left,
+        // just before a check, and this leaves it 6 s and then time for the next check.
         let validity = remaining.min(lease);
         let margin = (validity / 10).min(MARGIN);
         Self {
             margin,
-            patience: (validity / 3 - margin).min(PATIENCE),
+            patience: (validity / 6 - margin).min(PATIENCE),
             kill_at: now + remaining - margin,
         }
     }
@@ -70,17 +71,37 @@ impl Countdown {
 mod tests {
     use super::*;
 
+    /// Follows an outage that starts when the guard has `remaining`, and returns the time of TERM.
+    fn term_at(countdown: &mut Countdown, remaining: Duration) -> Duration {
+        let mut now = Duration::ZERO;
+        while countdown.update(now, remaining - now) == Standing::Safe {
+            now += countdown.pause(now);
+        }
+        now
+    }
+
     #[test]
-    fn without_renewals_term_and_kill_come_before_the_lease_ends() {
-        for lease in [millis(100), secs(1), secs(30), secs(86_400)] {
-            let mut now = Duration::ZERO;
-            let mut countdown = Countdown::start(now, lease, lease);
-            while countdown.update(now, lease - now) == Standing::Safe {
-                now += countdown.pause(now);
-            }
-            assert!(now >= lease * 2 / 3, "renewals get a third of {lease:?}");
-            assert!(now < countdown.kill_at() && countdown.kill_at() < lease);
-            assert!(countdown.kill_at() - now < secs(5));
+    fn without_renewals_term_and_kill_come_before_the_guard_ends() {
+        let times = [millis(100), secs(1), secs(10), secs(30), secs(86_400)];
+        for (lease, grace) in times
+            .into_iter()
+            .flat_map(|lease| times.map(|grace| (lease, grace)))
+        {
+            let remaining = lease.min(grace);
+            let mut countdown = Countdown::start(Duration::ZERO, remaining, lease);
+            let (term, kill) = (term_at(&mut countdown, remaining), countdown.kill_at());
+            assert!(term >= remaining * 5 / 6, "{lease:?}, {grace:?}");
+            assert!(term < kill && kill - term <= PATIENCE);
+            assert_eq!(remaining - kill, (remaining / 10).min(MARGIN));
+        }
+    }
+
+    #[test]
+    fn the_defaults_leave_six_seconds_of_outage_and_one_for_the_next_check() {
+        let (just_checked, almost_due) = (millis(9898), millis(8898));
+        for at_start in [just_checked, almost_due] {
+            let mut countdown = Countdown::start(Duration::ZERO, at_start, secs(30));
+            assert!(term_at(&mut countdown, almost_due) > secs(7));
         }
     }
 

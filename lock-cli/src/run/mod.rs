@@ -13,33 +13,52 @@ pub mod watchdog;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use distlock::{DistributedLock, Error, Guard};
+use distlock::prelude::*;
+use distlock::{Error, Guard};
+use lock_protocol::Target;
 
 use self::acquire::Admission;
 use self::nesting::Holds;
 use self::signals::Signals;
+use self::supervise::Supervisor;
 use crate::args::Run;
 use crate::exit::{Exit, Failure};
 use crate::output::say;
-use crate::server::Server;
+use crate::server::Settings;
+use crate::text;
 
 /// Runs the command of `args` under its lock.
-pub async fn run(server: &Server, args: &Run) -> Result<Exit, Failure> {
+pub async fn run(settings: &Settings, args: &Run) -> Result<Exit, Failure> {
+    if settings.url.target == Target::Memory {
+        return Err(Failure::Usage(format!(
+            "{}; use a `redis://` URL",
+            text::MEMORY_IS_PRIVATE
+        )));
+    }
     let mut signals = Signals::catch().map_err(|error| Failure::System("catch signals", error))?;
     let locks = tokio::select! {
-        locks = server.connect() => locks?,
+        locks = settings.connect() => locks?,
         signal = signals.fatal() => return Ok(Exit::Signal(signal.as_raw())),
     };
     let holds = Holds::inherited();
     let admission = tokio::select! {
         biased;
         signal = signals.fatal() => Err(signal),
-        admission = acquire::acquire(&*locks, args, &holds) => Ok(admission),
+        admission = acquire::acquire(&locks, args, &holds) => Ok(admission),
     };
     match admission {
         Ok(Ok(Admission::Held(guard))) => {
             let command = command(args, guard.fence(), &holds.with(guard.fence()));
-            let ending = supervise::supervise(command, &guard, args.lease, &mut signals).await;
+            let lease = args.lease.unwrap_or(settings.config.lease);
+            let ending = match Supervisor::start(command, &guard, lease, signals.original_mask()) {
+                Ok(supervisor) => supervisor.see_through(&mut signals).await,
+                Err(failure) => {
+                    if args.once_per.is_some() {
+                        give_period_back(&locks, &guard).await;
+                    }
+                    Err(failure)
+                }
+            };
             release(guard, ending).await
         }
         Ok(Ok(Admission::Reentered { fence })) => {
@@ -54,8 +73,8 @@ pub async fn run(server: &Server, args: &Run) -> Result<Exit, Failure> {
             Ok(Exit::SUCCESS)
         }
         Ok(Err(Failure::Lock(error))) if error.is_unreachable() => Err(error.into()),
-        Ok(Err(failure)) => leave_queue(&*locks, Err(failure)).await,
-        Err(signal) => leave_queue(&*locks, Ok(Exit::Signal(signal.as_raw()))).await,
+        Ok(Err(failure)) => leave_queue(&locks, Err(failure)).await,
+        Err(signal) => leave_queue(&locks, Ok(Exit::Signal(signal.as_raw()))).await,
     }
 }
 
@@ -74,6 +93,13 @@ fn command(args: &Run, fence: u64, holds: &Holds) -> Command {
 async fn leave_queue<T>(locks: &dyn DistributedLock, outcome: T) -> T {
     let _ = locks.close().await;
     outcome
+}
+
+/// The job never started, so another host may still run it.
+async fn give_period_back(locks: &dyn DistributedLock, guard: &Guard) {
+    if let Err(error) = locks.force_unlock_hold(guard.name(), guard.fence()).await {
+        say(format_args!("the period may be used up, since {error}"));
+    }
 }
 
 async fn release(guard: Guard, ending: Result<Exit, Failure>) -> Result<Exit, Failure> {

@@ -87,7 +87,8 @@ impl Holds {
         )))
     }
 
-    /// The whole fence and the access of `holder`, if it is one of these.
+    /// The whole fence and the access of `holder`, if it is one of these. What a hold leaves behind,
+    /// such as a finished period, protects nothing and is not re-entered.
     fn find(&self, holder: &Holder) -> Option<(u64, Access)> {
         let Holder::Client(seen) = holder else {
             return None;

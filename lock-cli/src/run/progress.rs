@@ -5,10 +5,11 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use distlock::prelude::*;
+use lock_core::Engine;
 use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
 
-use crate::output::draw;
+use crate::output::{draw, say};
 use crate::{duration, text};
 
 /// A shorter wait shows nothing, and costs the server nothing.
@@ -18,18 +19,34 @@ const ERASE_LINE: &str = "\r\x1b[K";
 const WRAP_OFF: &str = "\x1b[?7l";
 const WRAP_ON: &str = "\x1b[?7h";
 
+/// Shows the line for as long as `call`, which asks for the lock `name`, takes.
+pub async fn during<F: IntoFuture>(call: F, locks: &Engine, name: &str) -> F::Output {
+    tokio::select! {
+        biased;
+        output = call.into_future() => output,
+        never = show(locks, name) => match never {},
+    }
+}
+
 /// Keeps the line up to date, and erases it when it is cancelled.
-pub async fn show(locks: &dyn DistributedLock, name: &str) -> Infallible {
+async fn show(locks: &Engine, name: &str) -> Infallible {
     if !io::stderr().is_terminal() {
         return std::future::pending().await;
     }
-    let (started, mut line) = (Instant::now(), Line::default());
+    let (started, mut line, mut has_explained) = (Instant::now(), Line::default(), false);
     tokio::time::sleep(QUIET).await;
     loop {
-        let cause = match locks.info(name).await {
-            Ok(lock) => match lock.as_ref().and_then(text::holders) {
+        let cause = match tokio::try_join!(locks.pause(name), locks.info(name)) {
+            Ok((Some(pause), _)) => {
+                let cause = format!("the server is {}", text::pause(&pause));
+                if !std::mem::replace(&mut has_explained, true) {
+                    line.say_above(&format!("{cause}; {}", text::PAUSE_ADVICE));
+                }
+                cause
+            }
+            Ok((None, lock)) => match lock.as_ref().and_then(text::holders) {
                 Some(holders) => format!("held by {holders}"),
-                None => "nobody holds it, so the server may be recovering".into(),
+                None => "nobody holds it".into(),
             },
             Err(error) => error.to_string(),
         };
@@ -39,6 +56,11 @@ pub async fn show(locks: &dyn DistributedLock, name: &str) -> Infallible {
     }
 }
 
+/// A job in the background would draw over the shell's prompt.
+fn is_in_foreground() -> bool {
+    !tcgetpgrp(io::stderr()).is_ok_and(|front| front != getpgrp())
+}
+
 #[derive(Default)]
 struct Line {
     is_drawn: bool,
@@ -46,13 +68,20 @@ struct Line {
 
 impl Line {
     fn set(&mut self, text: &str) {
-        // A job in the background would draw over the shell's prompt.
-        self.is_drawn = !tcgetpgrp(io::stderr()).is_ok_and(|front| front != getpgrp());
+        self.is_drawn = is_in_foreground();
         if self.is_drawn {
             draw(&format!(
                 "{ERASE_LINE}{WRAP_OFF}{}{WRAP_ON}",
                 text::escape(text)
             ));
+        }
+    }
+
+    /// For what is too long for the line, which is cut at the terminal's edge.
+    fn say_above(&self, text: &str) {
+        if is_in_foreground() {
+            draw(ERASE_LINE);
+            say(text);
         }
     }
 }

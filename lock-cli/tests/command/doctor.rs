@@ -1,8 +1,8 @@
 //! `doctor`, on servers that are set up well and badly.
 
-use lock_testkit::servers::{Server, start_many};
+use lock_testkit::servers::{Cluster, Server, start_many};
 
-use crate::support::Lab;
+use crate::support::{Lab, NEVER_DOWN, NO_GRACE};
 
 /// Checks that `report` has `verdict` for `check`, and returns the fix.
 #[track_caller]
@@ -27,7 +27,7 @@ fn with_user(config: &str, less: &str) -> (Lab, String) {
         .find_map(|line| line.strip_prefix("ACL SETUSER "));
     let server = Server::start_with(&format!("{config}\nuser {} {less}", user.unwrap()));
     let line = format!(
-        "distlock doctor --url redis://locks:PASSWORD@{}",
+        "distlock doctor --url redis://locks:PASSWORD@{}?{NO_GRACE}",
         server.address()
     );
     (Lab::on(server), line)
@@ -38,46 +38,90 @@ fn a_sound_server_passes_with_the_documented_user() {
     let (lab, doctor) = with_user("appendonly yes", "");
     let report = lab.run(&doctor).succeeded();
     for check in [
+        "identity",
         "version",
+        "role",
         "eviction",
         "persistence",
         "permissions",
         "clock",
-        "locking",
+        "recovery",
     ] {
         finding(&report, "ok", check);
     }
     assert!(report.contains("round trip"));
-    assert_eq!(lab.server.traces("doctor"), [""; 0]);
+    assert_eq!(lab.server.traces(""), [""; 0]);
 }
 
 #[test]
 fn the_fix_for_missing_permissions_works() {
-    for (less, status, verdict) in [("-zadd", 69, "FAIL"), ("resetchannels -info", 0, "warn")] {
+    for (less, status, verdict, check) in [
+        ("-zadd -set -eval", 69, "FAIL", "permissions"),
+        ("resetkeys", 69, "FAIL", "permissions"),
+        ("resetchannels -scan", 0, "warn", "permissions"),
+        ("-subscribe", 0, "warn", "permissions"),
+        ("-info", 69, "FAIL", "identity"),
+    ] {
         let (lab, doctor) = with_user("", less);
         let report = lab.run(&doctor).ended(status, "").stdout;
-        let fix = finding(&report, verdict, "permissions")
-            .split('`')
-            .nth(1)
-            .unwrap();
+        let fix = finding(&report, verdict, check).split('`').nth(1).unwrap();
         lab.server.call::<()>(&fix.replace(" USER ", " locks "));
-        finding(&lab.run(&doctor).succeeded(), "ok", "permissions");
+        finding(&lab.run(&doctor).succeeded(), "ok", check);
     }
 }
 
 #[test]
-fn eviction_and_persistence_come_with_fixes() {
+fn a_risk_that_is_accepted_is_only_a_warning() {
+    for (config, check, option) in [
+        (
+            "maxmemory 100mb\nmaxmemory-policy allkeys-lru",
+            "eviction",
+            "--allow-eviction",
+        ),
+        (
+            "user default on nopass ~* &* +@all -info",
+            "identity",
+            "--allow-unverified",
+        ),
+    ] {
+        let lab = Lab::on(Server::start_with(config));
+        let report = lab.run("distlock doctor").ended(69, "failed").stdout;
+        assert!(finding(&report, "FAIL", check).contains(option));
+        let report = lab.run(&format!("distlock doctor {option}")).succeeded();
+        finding(&report, "warn", check);
+    }
+}
+
+#[test]
+fn a_volatile_policy_and_no_persistence_are_fine() {
     let lab = Lab::on(Server::start_with(
         "maxmemory 100mb\nmaxmemory-policy volatile-lru",
     ));
-    let report = lab.run("distlock doctor").ended(69, "failed").stdout;
-    assert!(finding(&report, "FAIL", "eviction").contains("noeviction"));
-    assert!(finding(&report, "warn", "persistence").contains("appendonly"));
-    finding(
-        &lab.run("distlock doctor --allow-eviction").succeeded(),
-        "warn",
-        "eviction",
+    let report = lab.run("distlock doctor").succeeded();
+    finding(&report, "ok", "eviction");
+    finding(&report, "ok", "persistence");
+}
+
+#[test]
+fn a_replica_fails_even_if_it_accepts_writes() {
+    let primary = Server::start();
+    let config = format!(
+        "replicaof 127.0.0.1 {}\nreplica-read-only no",
+        primary.port()
     );
+    let lab = Lab::on(Server::start_with(&config));
+    lab.server.catch_up_with(&primary);
+    let report = lab.run("distlock doctor").ended(69, "failed").stdout;
+    assert!(finding(&report, "FAIL", "role").contains("primary"));
+    lab.run("distlock run $N -- true").ended(69, "replica");
+}
+
+#[test]
+fn a_node_of_a_cluster_needs_the_scheme_of_one() {
+    let (lab, cluster) = (Lab::new(), Cluster::start(false, NEVER_DOWN));
+    let line = format!("distlock doctor --url {}", cluster.nodes[0].url());
+    let report = lab.run(&line).ended(69, "failed").stdout;
+    assert!(finding(&report, "FAIL", "role").contains("redis-cluster://"));
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use lock_testkit::servers::{Cluster, Server, start_many};
 
+use super::tickets::redeem_once;
 use crate::fleet::{Fleet, NEW, OLD};
 use crate::support::{NEVER_DOWN, quorum_url};
-use super::tickets::redeem_once;
 
 /// These servers count as local, so only a long grace makes sure that a pause would be seen.
 const WARY: &str = "distlock --recovery-grace 1h";
