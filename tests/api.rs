@@ -176,8 +176,8 @@ async fn a_test_can_start_an_outage() {
     guard.lost().await;
     assert_eq!(
         started.elapsed().as_millis() / 10,
-        2969,
-        "the lease, less 1% and 2 ms"
+        989,
+        "the grace, less 1% and 2 ms"
     );
 
     locks.end_outage();
@@ -206,8 +206,8 @@ async fn a_holder_survives_a_restart_and_others_wait_for_the_grace() {
     let tried = locks.try_lock("other").await;
     assert!(matches!(tried, Err(Error::Recovering { .. })), "{tried:?}");
 
-    let _other = locks.lock("other").wait(secs(60)).await.unwrap();
-    assert_eq!(started.elapsed().as_secs(), 30);
+    let _other = locks.lock("other").await.unwrap();
+    assert_eq!(started.elapsed().as_secs(), 10);
     assert!(guard.is_held() && locks.client().try_lock("job").await.unwrap().is_none());
 }
 

@@ -11,7 +11,9 @@ mod keys;
 mod pipeline;
 mod primaries;
 mod scan;
-mod server_info;
+// For `distlock doctor`, which judges a server as a client does.
+#[doc(hidden)]
+pub mod server_info;
 mod slots;
 mod store;
 mod tls;

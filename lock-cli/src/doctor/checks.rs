@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use distlock::{Config, Error, millis};
-use lock_core::recovery::Pause;
+use lock_core::recovery::{Eviction, Pause};
+use lock_protocol::server_info::{Info, Mode};
 
 use super::finding::Finding;
 use super::permissions::Denial;
@@ -25,16 +26,16 @@ pub fn no_contact(error: Error) -> Finding {
 }
 
 /// The findings about one server.
-pub fn node(node: &Node, config: &Config, is_cluster: bool) -> Vec<Finding> {
+pub fn node(node: &Node, config: &Config, mode: Mode) -> Vec<Finding> {
     let facts = match &node.facts {
         Ok(facts) => facts,
         Err(error) => return vec![no_contact(error.clone())],
     };
-    let mut findings = vec![identity(facts, config)];
-    if !facts.info.is_empty() {
-        findings.extend([version(facts), role(facts, is_cluster), persistence(facts)]);
+    let mut findings = vec![identity(facts.info.as_ref(), config)];
+    if let Some(info) = &facts.info {
+        findings.extend([kind(facts, info, mode), persistence(facts)]);
+        findings.extend(eviction(info, config));
     }
-    findings.extend(eviction(facts, config));
     findings.extend([permissions(&facts.denials), round_trip(facts.round_trip)]);
     findings.extend(facts.clock_ahead.map(clock));
     findings
@@ -53,80 +54,56 @@ fn risk(check: &'static str, seen: &str, fix: &str, option: &str, is_accepted: b
     }
 }
 
-fn identity(facts: &Facts, config: &Config) -> Finding {
-    let (seen, fix) = if facts.info.is_empty() {
-        (
-            "INFO is denied, so a loss of locks may go unnoticed",
-            "run `ACL SETUSER USER +info`",
-        )
-    } else if ["run_id", "maxmemory_policy"]
-        .iter()
-        .any(|field| facts.field(field).is_none())
-    {
-        (
-            "INFO lacks `run_id` or `maxmemory_policy`, so a loss of locks may go unnoticed",
-            "connect to the server itself, and not to a proxy",
-        )
-    } else {
-        return Finding::fine("identity", "INFO shows a restart or a failover");
+fn identity(info: Option<&Info>, config: &Config) -> Finding {
+    let (seen, fix) = match info {
+        None => ("INFO is denied", "run `ACL SETUSER USER +info`"),
+        Some(Info { server: None, .. }) => (
+            "the server hides its id, its eviction policy or its clock",
+            "allow TIME, and connect to the server itself and not to a proxy",
+        ),
+        Some(_) => return Finding::fine("identity", "INFO shows a restart or a failover"),
     };
+    let seen = format!("{seen}, so a loss of locks may go unnoticed");
     risk(
         "identity",
-        seen,
+        &seen,
         fix,
         "--allow-unverified",
         config.allow_unverified,
     )
 }
 
-fn version(facts: &Facts) -> Finding {
+fn kind(facts: &Facts, info: &Info, mode: Mode) -> Finding {
     // Valkey also reports the version of Redis that it is compatible with.
-    let redis = facts.field("redis_version").unwrap_or("unknown");
-    let seen = match facts.field("valkey_version") {
+    let version = match facts.field("valkey_version") {
         Some(valkey) => format!("Valkey {valkey}"),
-        None => format!("Redis {redis}"),
+        None => format!(
+            "Redis {}",
+            facts
+                .field("redis_version")
+                .unwrap_or("of no known version")
+        ),
     };
-    let major = redis
-        .split('.')
-        .next()
-        .and_then(|major| major.parse::<u32>().ok());
-    if major.is_some_and(|major| major < 6) {
-        Finding::failure(
-            "version",
-            seen,
-            "upgrade to Redis 6.0 or Valkey 7.2, or later",
-        )
-    } else {
-        Finding::fine("version", seen)
+    match info.check_kind(mode) {
+        Err(Error::Refused(advice)) => Finding::failure("server", version, advice),
+        _ if info.is_replica => Finding::failure(
+            "server",
+            format!("{version}, a replica"),
+            "give the address of its primary",
+        ),
+        _ => Finding::fine("server", format!("{version}, a primary")),
     }
 }
 
-fn role(facts: &Facts, is_cluster: bool) -> Finding {
-    let mode = facts.field("redis_mode").or(facts.field("server_mode"));
-    let (seen, fix) = if mode == Some("sentinel") {
-        ("a Sentinel", "use `redis-sentinel://HOST:PORT/NAME`")
-    } else if mode == Some("cluster") && !is_cluster {
-        ("a node of a Cluster", "use `redis-cluster://`")
-    } else if facts.field("role") == Some("slave") {
-        (
-            "a replica, and locks need a primary",
-            "give the primary's address",
-        )
-    } else {
-        return Finding::fine("role", "a primary");
-    };
-    Finding::failure("role", seen, fix)
-}
-
-fn eviction(facts: &Facts, config: &Config) -> Option<Finding> {
-    let policy = facts.field("maxmemory_policy")?;
-    Some(
-        if policy == "noeviction" || facts.field("maxmemory") == Some("0") {
-            Finding::fine("eviction", "no key is ever evicted")
-        } else if policy.starts_with("volatile-") {
+fn eviction(info: &Info, config: &Config) -> Option<Finding> {
+    let policy = &info.policy;
+    Some(match info.server.as_ref()?.eviction {
+        Eviction::Never => Finding::fine("eviction", "no key is ever evicted"),
+        Eviction::Volatile => {
             let seen = format!("the policy {policy} spares locks, which get no TTL here");
             Finding::fine("eviction", seen)
-        } else {
+        }
+        Eviction::AllKeys => {
             let seen = format!("the policy {policy} may evict a lock that is held");
             let fix = "set `maxmemory-policy` to `noeviction` or `volatile-lru`";
             risk(
@@ -136,8 +113,8 @@ fn eviction(facts: &Facts, config: &Config) -> Option<Finding> {
                 "--allow-eviction",
                 config.allow_eviction,
             )
-        },
-    )
+        }
+    })
 }
 
 fn persistence(facts: &Facts) -> Finding {
@@ -251,19 +228,12 @@ mod tests {
 
     fn facts(field: &str, value: &str) -> Facts {
         Facts {
-            info: [(field.into(), value.into())].into(),
+            info: None,
+            fields: [(field.into(), value.into())].into(),
             denials: Vec::new(),
             round_trip: Duration::ZERO,
             clock_ahead: None,
         }
-    }
-
-    #[test]
-    fn an_old_server_fails() {
-        let verdict = |number| version(&facts("redis_version", number)).verdict;
-        assert!(matches!(verdict("5.0.14"), Verdict::Failure(_)));
-        assert_eq!(verdict("6.0.0"), Verdict::Fine);
-        assert_eq!(verdict("10.0.0"), Verdict::Fine);
     }
 
     #[test]

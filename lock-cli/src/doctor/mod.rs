@@ -8,6 +8,7 @@ mod probe;
 use distlock::{Config, Error};
 use futures_util::future::{join_all, try_join_all};
 use lock_core::recovery::Pause;
+use lock_protocol::server_info::Mode;
 use lock_protocol::{Deployment, Login, Target, Topology, Url};
 
 use self::finding::{Finding, Report};
@@ -24,7 +25,6 @@ const NAMES_PER_PRIMARY: usize = 16;
 pub async fn doctor(settings: &Settings) -> Result<Exit, Failure> {
     let Url { target, driver, .. } = settings.url.clone();
     let (config, mut report) = (&settings.config, Report::default());
-    let is_cluster = matches!(&target, Target::Server(topology) if matches!(**topology, Topology::Cluster { .. }));
     let topologies = match target {
         Target::Memory => {
             let finding =
@@ -34,6 +34,10 @@ pub async fn doctor(settings: &Settings) -> Result<Exit, Failure> {
         }
         Target::Server(topology) => vec![*topology],
         Target::Quorum(nodes) => nodes,
+    };
+    let mode = match topologies[..] {
+        [Topology::Cluster { .. }] => Mode::Cluster,
+        _ => Mode::Standalone,
     };
     let surveys = topologies
         .into_iter()
@@ -47,13 +51,10 @@ pub async fn doctor(settings: &Settings) -> Result<Exit, Failure> {
         }
     }
     for node in &nodes {
-        report.add(
-            &node.address.to_string(),
-            checks::node(node, config, is_cluster),
-        );
+        report.add(&node.address.to_string(), checks::node(node, config, mode));
     }
     report.add("deployment", checks::together(&nodes));
-    let names = if is_cluster {
+    let names = if mode == Mode::Cluster {
         nodes.len() * NAMES_PER_PRIMARY
     } else {
         1

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime};
 
-use distlock::{Config, Error, Result, secs};
+use distlock::{Config, Error, Result};
+use lock_protocol::server_info::{self, Info};
 use lock_protocol::{Address, Command, Connection, Connector, Reply, server_error};
 
 use super::permissions::{self, Denial};
@@ -21,8 +22,10 @@ pub struct Node {
 
 /// What a server said.
 pub struct Facts {
-    /// The fields of `INFO`. Empty if that is denied.
-    pub info: HashMap<String, String>,
+    /// What a client makes of `INFO`. `None` if that is denied.
+    pub info: Option<Info>,
+    /// All its fields.
+    pub fields: HashMap<String, String>,
     /// What this login may not do.
     pub denials: Vec<Denial>,
     /// The time for one command.
@@ -34,7 +37,7 @@ pub struct Facts {
 impl Facts {
     /// One field of `INFO`.
     pub fn field(&self, name: &str) -> Option<&str> {
-        self.info.get(name).map(String::as_str)
+        self.fields.get(name).map(String::as_str)
     }
 }
 
@@ -48,13 +51,14 @@ pub async fn node(connector: &dyn Connector, address: Address, config: &Config) 
 
 async fn facts(connector: &dyn Connector, address: &Address, prefix: &str) -> Result<Facts> {
     let connection = connector.connect(address).await?;
-    let info = match ask(&*connection, Command::new("INFO")).await? {
-        Reply::Error(message) if message.starts_with("NOAUTH") => {
-            return Err(server_error(&message));
+    let replies = connection.call(server_info::commands().into()).await?;
+    let text = match replies.first() {
+        Some(Reply::Error(message)) if message.starts_with("NOAUTH") => {
+            return Err(server_error(message));
         }
-        info => String::from_utf8_lossy(info.bytes().unwrap_or_default()).into_owned(),
+        reply => String::from_utf8_lossy(reply.and_then(Reply::bytes).unwrap_or_default()),
     };
-    let fields = info.lines().filter_map(|line| line.split_once(':'));
+    let fields = text.lines().filter_map(|line| line.split_once(':'));
 
     let (mut round_trip, mut clock_ahead) = (Duration::MAX, None);
     for _ in 0..ROUND_TRIPS {
@@ -66,7 +70,8 @@ async fn facts(connector: &dyn Connector, address: &Address, prefix: &str) -> Re
         }
     }
     Ok(Facts {
-        info: fields
+        info: Info::parse(&replies),
+        fields: fields
             .map(|(name, value)| (name.into(), value.into()))
             .collect(),
         denials: permissions::denials(connector, address, &*connection, prefix).await?,
@@ -87,7 +92,7 @@ fn ahead(time: &Reply, here: SystemTime) -> Option<f64> {
     let [seconds, micros] = time.items() else {
         return None;
     };
-    let there = secs(seconds.number()?).checked_add(Duration::from_micros(micros.number()?))?;
+    let there = server_info::time_of(seconds, micros)?;
     let here = here.duration_since(SystemTime::UNIX_EPOCH).ok()?;
     Some(there.as_secs_f64() - here.as_secs_f64())
 }

@@ -39,8 +39,7 @@ fn a_sound_server_passes_with_the_documented_user() {
     let report = lab.run(&doctor).succeeded();
     for check in [
         "identity",
-        "version",
-        "role",
+        "server",
         "eviction",
         "persistence",
         "permissions",
@@ -112,7 +111,7 @@ fn a_replica_fails_even_if_it_accepts_writes() {
     let lab = Lab::on(Server::start_with(&config));
     lab.server.catch_up_with(&primary);
     let report = lab.run("distlock doctor").ended(69, "failed").stdout;
-    assert!(finding(&report, "FAIL", "role").contains("primary"));
+    assert!(finding(&report, "FAIL", "server").contains("primary"));
     lab.run("distlock run $N -- true").ended(69, "replica");
 }
 
@@ -121,7 +120,7 @@ fn a_node_of_a_cluster_needs_the_scheme_of_one() {
     let (lab, cluster) = (Lab::new(), Cluster::start(false, NEVER_DOWN));
     let line = format!("distlock doctor --url {}", cluster.nodes[0].url());
     let report = lab.run(&line).ended(69, "failed").stdout;
-    assert!(finding(&report, "FAIL", "role").contains("redis-cluster://"));
+    assert!(finding(&report, "FAIL", "server").contains("redis-cluster://"));
 }
 
 #[test]
