@@ -10,10 +10,10 @@ use lock_testkit::history::{Event, Fact, History};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 
-use crate::client::{GRACE, Library, PATIENCE, Part};
+use crate::client::{Library, PATIENCE, Part};
 use crate::crew::Member;
 use crate::gauge::Gauge;
-use crate::message::{Order, machine_time};
+use crate::message::{Milestone, Order, machine_time};
 use crate::options::{Options, Topology};
 use crate::outcome::Outcome;
 use crate::site::Site;
@@ -30,8 +30,6 @@ struct Arena {
     site: Site,
     origin: Duration,
     events: Arc<Mutex<Vec<Event>>>,
-    /// From when a new client may connect. Before that it would be in the known gap.
-    open_to_strangers: Mutex<Instant>,
 }
 
 pub fn run(topology: Topology, options: &Options) -> Outcome {
@@ -41,12 +39,14 @@ pub fn run(topology: Topology, options: &Options) -> Outcome {
         site: Site::start(topology),
         origin: machine_time(),
         events: Arc::default(),
-        open_to_strangers: Mutex::new(Instant::now()),
     };
     let mut crew: Vec<Member> = (0..CLIENTS)
         .map(|number| arena.hire(number, &mut random))
         .collect();
-    crew.iter_mut().for_each(put_to_work);
+    for member in &crew {
+        let is_connected = member.reaches(Milestone::Connected, PATIENCE);
+        assert!(is_connected, "a client never connected");
+    }
     let (storm, for_servers) = (Storm(Instant::now() + options.storm), random.fork());
     let keys = scope(|scope| {
         let keys = scope.spawn(|| arena.strike_servers(storm, for_servers));
@@ -104,14 +104,6 @@ impl Storm {
     }
 }
 
-fn put_to_work(member: &mut Member) {
-    assert!(
-        member.reaches_milestone(PATIENCE),
-        "a client never connected"
-    );
-    member.tell(Order::Work);
-}
-
 impl Arena {
     fn note(&self, fact: Fact) {
         let (at, client) = (machine_time() - self.origin, 0);
@@ -126,6 +118,7 @@ impl Arena {
                 Topology::Control => Library::Recipe(self.site.servers()[0].port()),
                 _ => [Library::RedisRs, Library::Fred][number as usize % 2],
             },
+            has_visitor: number as usize >= VETERANS,
             seed: random.u64(..),
             origin: self.origin,
         };
@@ -141,15 +134,9 @@ impl Arena {
                     return keys;
                 }
                 keys.add(self.site.keys().len());
-                let closed = fault
-                    .loses_the_record()
-                    .then(|| self.open_to_strangers.lock());
                 let length = storm.fault_length(&mut random);
                 let announce = |what| self.note(Fact::Fault(what));
                 self.site.suffer(fault, length, &mut random, &announce);
-                if let Some(mut open_from) = closed {
-                    *open_from = Instant::now() + GRACE;
-                }
                 rest = millis(random.u64(500..8000));
             }
             random.shuffle(&mut faults);
@@ -159,18 +146,14 @@ impl Arena {
     fn strike_clients(&self, crew: &mut [Member], storm: Storm, mut random: Rng) {
         let mut numbers = CLIENTS..;
         while storm.outlasts(millis(random.u64(..2000))) {
-            // The first client is left alone, so that somebody notices each loss of data.
-            let (index, length) = (random.usize(1..crew.len()), storm.fault_length(&mut random));
+            let (index, length) = (random.usize(..crew.len()), storm.fault_length(&mut random));
             let (number, victim) = (crew[index].part.number, &mut crew[index]);
             let announce = |what: &str| self.note(Fact::Fault(format!("client {number}: {what}")));
             match random.u8(..5) {
                 0 if index >= VETERANS => {
                     announce("killed");
                     victim.signal(Signal::KILL);
-                    let open_from = self.open_to_strangers.lock();
-                    sleep(open_from.saturating_duration_since(Instant::now()));
                     crew[index] = self.hire(numbers.next().unwrap(), &mut random);
-                    put_to_work(&mut crew[index]);
                 }
                 0 | 1 => {
                     announce(&format!("frozen for {length:?}"));
@@ -232,7 +215,7 @@ impl Arena {
         crew.iter_mut()
             .for_each(|member| member.tell(Order::Finish));
         for member in &crew {
-            if !member.reaches_milestone(2 * PATIENCE) {
+            if !member.reaches(Milestone::Finished, 2 * PATIENCE) {
                 self.note(Fact::LeftBehind(format!(
                     "a job of client {}",
                     member.part.number

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use lock_core::store::Source;
 use lock_core::{Config, DistributedLock, Engine, millis, secs};
 use lock_protocol::Address;
 use lock_testkit::Link;
@@ -13,18 +14,19 @@ use lock_testkit::history::{Event, Fact};
 use lock_testkit::workload::{Job, Plan, Postbox, Recorder, Witness, Worker};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use crate::message::{self, Order, Report, machine_time};
+use crate::message::{self, Milestone, Order, Report, machine_time};
 use crate::recipe::Recipe;
 use crate::support::{Driver, Fred, RedisRs};
 
 /// Short, so that many recoveries fit in a run.
-pub const GRACE: Duration = secs(3);
+const GRACE: Duration = secs(3);
 /// The locks that are contended for. Every other name starts with one of them.
 pub const NAMES: [&str; 3] = ["name-a", "name-b", "name-c"];
 pub const PATIENCE: Duration = secs(60);
 const WORKERS: usize = 3;
+const LONGEST_VISIT_MS: u64 = 1500;
 const PART: &str = "DISTLOCK_TORTURE_PART";
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -36,7 +38,7 @@ pub enum Library {
 }
 
 enum Subject {
-    Distlock(Arc<dyn DistributedLock>),
+    Distlock(Box<dyn Source>, Arc<dyn DistributedLock>),
     Recipe(Address),
 }
 
@@ -45,6 +47,9 @@ pub struct Part {
     pub number: u32,
     pub url: String,
     pub library: Library,
+    /// Whether one of its workers connects anew all the time, as `distlock run` does. Such a client
+    /// remembers nothing of the servers, and it comes at every moment of a fault.
+    pub has_visitor: bool,
     pub seed: u64,
     /// The [`machine_time`] that the history counts from.
     pub origin: Duration,
@@ -83,23 +88,21 @@ impl Part {
         let (recorder, plan, postbox) = (Recorder::new(self.clone()), plan(), Postbox::default());
         let mut random = fastrand::Rng::with_seed(self.seed);
         let seeds = [(); WORKERS].map(|()| random.u64(..));
-        let subject = match self.library {
-            Library::RedisRs => Subject::Distlock(connect::<RedisRs>(&self.url, &link).await),
-            Library::Fred => Subject::Distlock(connect::<Fred>(&self.url, &link).await),
-            Library::Recipe(port) => Subject::Recipe(link.entrance(on_loopback(port)).await),
-        };
-        report(Report::Ready);
-        orders.recv().await;
         let work = async {
-            let worker = async |seed| match &subject {
-                Subject::Distlock(locks) => {
-                    let worker = Worker::new(locks.clone(), &recorder, &plan, &postbox, seed);
-                    worker.run(&is_calm).await;
+            let subject = self.subject(&link).await;
+            report(Report::Reached(Milestone::Connected));
+            let worker = |locks, seed| Worker::new(locks, &recorder, &plan, &postbox, seed);
+            let run = async |(index, seed)| match &subject {
+                Subject::Distlock(source, locks) => {
+                    if self.has_visitor && index == 0 {
+                        visit(&**source, worker, seed, &is_calm).await;
+                    }
+                    worker(locks.clone(), seed).run(&is_calm).await;
                 }
                 Subject::Recipe(server) => Recipe::new(server, seed).run(&recorder, &is_calm).await,
             };
-            join_all(seeds.map(worker)).await;
-            report(Report::Finished);
+            join_all(seeds.into_iter().enumerate().map(run)).await;
+            report(Report::Reached(Milestone::Finished));
         };
         let obey = async {
             while let Some(order) = orders.recv().await {
@@ -111,6 +114,18 @@ impl Part {
             }
         };
         tokio::join!(work, obey, report_usage());
+    }
+
+    async fn subject(&self, link: &Link) -> Subject {
+        let source = match self.library {
+            Library::RedisRs => RedisRs::source(&self.url, link),
+            Library::Fred => Fred::source(&self.url, link),
+            Library::Recipe(port) => {
+                return Subject::Recipe(link.entrance(on_loopback(port)).await);
+            }
+        };
+        let locks = connect(&*source).await;
+        Subject::Distlock(source, locks)
     }
 }
 
@@ -142,23 +157,32 @@ fn report(report: Report) {
     }
 }
 
-/// Keeps trying until the client has seen the record behind each name.
-async fn connect<D: Driver>(url: &str, link: &Link) -> Arc<dyn DistributedLock> {
-    let source = D::source(url, link);
+/// Keeps trying while the servers are out of reach.
+async fn connect(source: &dyn Source) -> Arc<dyn DistributedLock> {
     let config = Config::default().recovery_grace(GRACE).timeout(secs(1));
-    let attempt = async || {
-        let engine = Engine::connect(&*source, config.clone()).await?;
-        for name in NAMES {
-            engine.info(name).await?;
-        }
-        Ok::<_, lock_core::Error>(engine)
-    };
     loop {
-        match attempt().await {
+        match Engine::connect(source, config.clone()).await {
             Ok(engine) => return Arc::new(engine),
             Err(error) if error.is_unreachable() => sleep(millis(200)).await,
-            Err(error) => panic!("{url}: {error}"),
+            Err(error) => panic!("{source}: {error}"),
         }
+    }
+}
+
+/// Until it `is_calm`, works with one new client after another, and briefly with each.
+async fn visit<'a>(
+    source: &dyn Source,
+    worker: impl Fn(Arc<dyn DistributedLock>, u64) -> Worker<'a>,
+    seed: u64,
+    is_calm: &Cell<bool>,
+) {
+    let (mut random, never_calm) = (fastrand::Rng::with_seed(seed), Cell::new(false));
+    while !is_calm.get() {
+        let locks = connect(source).await;
+        let work = worker(locks.clone(), random.u64(..)).run(&never_calm);
+        let _ = timeout(millis(random.u64(..LONGEST_VISIT_MS)), work).await;
+        // What it cannot release during a fault is left to expire.
+        let _ = locks.close().await;
     }
 }
 
@@ -176,7 +200,7 @@ fn disturb(link: &Link, order: Order) {
         Order::Delay(delay) => link.delay(delay),
         Order::Repeat => link.repeat_requests(),
         Order::SilenceConnections => link.silence_open_connections(),
-        Order::Work | Order::Heal | Order::Finish => link.heal(),
+        Order::Heal | Order::Finish => link.heal(),
     }
 }
 

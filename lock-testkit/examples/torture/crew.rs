@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::client::Part;
 use crate::gauge::Gauge;
-use crate::message::{self, Order, Report};
+use crate::message::{self, Milestone, Order, Report};
 
 /// What one process has used, second by second.
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Member {
     pub part: Part,
     pub usage: Arc<Mutex<Usage>>,
     process: Child,
-    milestones: Receiver<()>,
+    milestones: Receiver<Milestone>,
     listener: Option<JoinHandle<()>>,
 }
 
@@ -40,7 +40,7 @@ impl Member {
         let gauges = usage.clone();
         let listen = move || {
             message::receive(output).for_each(|report| match report {
-                Report::Ready | Report::Finished => drop(reached.send(())),
+                Report::Reached(milestone) => drop(reached.send(milestone)),
                 Report::Saw(event) => events.lock().push(event),
                 Report::Uses { kibibytes, tasks } => {
                     let gauges = &mut *gauges.lock();
@@ -58,9 +58,9 @@ impl Member {
         }
     }
 
-    /// Waits until it is ready, or the next time until it has finished.
-    pub fn reaches_milestone(&self, within: Duration) -> bool {
-        self.milestones.recv_timeout(within).is_ok()
+    /// Waits for `milestone`, and for each one before it, for up to `within`.
+    pub fn reaches(&self, milestone: Milestone, within: Duration) -> bool {
+        std::iter::from_fn(|| self.milestones.recv_timeout(within).ok()).any(|one| one == milestone)
     }
 
     pub fn tell(&mut self, order: Order) {

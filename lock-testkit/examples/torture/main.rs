@@ -7,12 +7,14 @@ mod support;
 mod arena;
 mod client;
 mod crew;
+mod flood;
 mod gauge;
 mod message;
 mod options;
 mod outcome;
 mod recipe;
 mod site;
+mod slots;
 
 use std::process::ExitCode;
 

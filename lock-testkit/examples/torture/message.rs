@@ -10,8 +10,6 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Order {
-    /// Starts the workers.
-    Work,
     Cut,
     CutFromPort(u16),
     CutNotices,
@@ -27,13 +25,14 @@ pub enum Order {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// It has seen the servers' records.
-    Ready,
+    Reached(Milestone),
     Saw(Event),
-    Uses {
-        kibibytes: usize,
-        tasks: usize,
-    },
+    Uses { kibibytes: usize, tasks: usize },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Milestone {
+    Connected,
     Finished,
 }
 

@@ -8,7 +8,9 @@ use lock_core::{millis, secs};
 use lock_testkit::servers::{Cluster, SentinelSet, Server, start_many};
 
 use crate::client::NAMES;
+use crate::flood::flood;
 use crate::options::Topology;
+use crate::slots::Move;
 use crate::support::quorum_url;
 
 /// After this much silence, Sentinels and Cluster nodes take a server for dead.
@@ -35,13 +37,17 @@ pub enum Fault {
     FlushScripts,
     Failover,
     RestartSentinel,
+    /// A Sentinel starts from its first configuration, which names the first primary and no peers.
+    ResetSentinel,
+    /// Some servers and Sentinels are cut off from the others, but not from the clients.
+    Partition,
+    /// Other keys fill the memory of a server that evicts.
+    Flood,
     Reshard,
-}
-
-impl Fault {
-    pub fn loses_the_record(self) -> bool {
-        matches!(self, Self::Flush | Self::Restart)
-    }
+    /// A slot moves just after a loss of data.
+    ReshardInPause,
+    /// A primary dies with its replica, and another is given its slots.
+    Reassign,
 }
 
 impl Site {
@@ -75,7 +81,7 @@ impl Site {
 
     /// The keys of locks and queues, on the primaries.
     pub fn keys(&self) -> Vec<String> {
-        let primaries = self.servers().iter().filter(|server| is_primary(server));
+        let primaries = self.servers().iter().filter(|server| server.is_primary());
         let keys = primaries.flat_map(|server| NAMES.map(|name| server.traces(name)));
         keys.flatten().collect()
     }
@@ -84,10 +90,30 @@ impl Site {
     pub fn faults(&self) -> Vec<Fault> {
         use Fault::*;
         let mut faults = match self {
-            Self::Single(_) => vec![Flush, Restart, StaleRestart],
-            Self::Sentinel(_) => vec![Failover, Restart, Flush, StaleRestart, RestartSentinel],
-            Self::Cluster(_) => vec![Reshard, Failover, Restart, Flush, Reshard],
-            Self::Redlock(_) => vec![Restart, Flush, StaleRestart],
+            Self::Single(_) => vec![Flush, Flood, Restart, StaleRestart],
+            Self::Sentinel(_) => vec![
+                Partition,
+                Failover,
+                Restart,
+                Flush,
+                ResetSentinel,
+                StaleRestart,
+                Partition,
+                Flood,
+                RestartSentinel,
+            ],
+            Self::Cluster(_) => vec![
+                ReshardInPause,
+                Reassign,
+                Partition,
+                Failover,
+                Reshard,
+                Restart,
+                Flush,
+                Flood,
+                Reshard,
+            ],
+            Self::Redlock(_) => vec![Restart, Flush, Flood, StaleRestart],
         };
         faults.extend([Freeze, DropConnections, FlushScripts, Restart, Freeze]);
         faults
@@ -121,22 +147,34 @@ impl Site {
                 sleep(length);
                 victims.iter().for_each(|server| server.thaw());
             }
-            (Fault::Restart | Fault::StaleRestart | Fault::RestartSentinel, _) => {
-                if fault == Fault::StaleRestart {
-                    victims
-                        .iter()
-                        .for_each(|server| drop(server.try_call::<()>("SAVE")));
-                    sleep(secs(1));
-                }
+            (Fault::Restart, _) => {
                 lasting();
-                victims.iter().for_each(|server| server.crash());
-                sleep(length);
-                for server in victims {
-                    if fault == Fault::Restart {
-                        let _ = std::fs::remove_file(server.folder().join("dump.rdb"));
-                    }
-                    server.revive();
-                }
+                restart_empty(&victims, length);
+            }
+            (Fault::StaleRestart, _) => {
+                command("SAVE");
+                sleep(secs(1));
+                lasting();
+                restart(&victims, length, Server::revive);
+            }
+            (Fault::RestartSentinel, _) => {
+                lasting();
+                restart(&victims, length, Server::revive);
+            }
+            (Fault::ResetSentinel, _) => {
+                lasting();
+                restart(&victims, length, Server::restart_from_first_config);
+            }
+            (Fault::Partition, _) => {
+                // Mostly long enough for a failover.
+                let length = length + millis(DOWN_AFTER_MS.into());
+                announce(format!("Partition of {ports:?} for {length:?}"));
+                self.partition(&victims, length);
+            }
+            (Fault::Flood, _) => {
+                lasting();
+                let evicted = flood(&victims, length, random);
+                announce(format!("the flood ends, with {evicted} keys evicted"));
             }
             (Fault::Failover, Self::Sentinel(_)) => command("SENTINEL FAILOVER main"),
             (Fault::Failover, _) => {
@@ -145,36 +183,78 @@ impl Site {
                         .choice(["CLUSTER FAILOVER", "CLUSTER FAILOVER FORCE"])
                         .unwrap(),
                 );
-                settles(|| victims.iter().all(|server| is_primary(server)));
+                settles(|| victims.iter().all(|server| server.is_primary()));
             }
-            (Fault::Reshard, Self::Cluster(cluster)) => reshard(cluster, random, announce),
-            (Fault::Reshard, _) => unreachable!("only a Cluster has slots"),
+            (Fault::Reshard | Fault::ReshardInPause | Fault::Reassign, _) => {
+                let Self::Cluster(cluster) = self else {
+                    unreachable!("only a Cluster has slots")
+                };
+                match (Move::plan(cluster, random, announce), fault) {
+                    (None, _) => {}
+                    (Some(plan), Fault::Reshard) => plan.migrate(random),
+                    (Some(plan), Fault::ReshardInPause) => plan.migrate_in_pause(random),
+                    (Some(plan), _) => plan.reassign(length, random),
+                }
+            }
+        }
+    }
+
+    fn partition(&self, group: &[&Server], length: Duration) {
+        match self {
+            Self::Sentinel(set) => {
+                set.isolate(group);
+                sleep(length);
+                set.heal();
+            }
+            Self::Cluster(cluster) => {
+                group.iter().for_each(|node| cluster.isolate(node));
+                sleep(length);
+                cluster.heal();
+            }
+            Self::Single(_) | Self::Redlock(_) => unreachable!("these servers have no peers"),
         }
     }
 
     fn victims(&self, fault: Fault, random: &mut Rng) -> Vec<&Server> {
         let servers = self.servers().iter();
         let mut victims: Vec<&Server> = match (self, fault) {
-            (Self::Sentinel(set), Fault::Failover | Fault::RestartSentinel) => {
-                set.sentinels.iter().collect()
-            }
-            (_, Fault::Failover) => servers.filter(|server| !is_primary(server)).collect(),
-            _ => servers.filter(|server| is_primary(server)).collect(),
+            (
+                Self::Sentinel(set),
+                Fault::Failover | Fault::RestartSentinel | Fault::ResetSentinel,
+            ) => set.sentinels.iter().collect(),
+            (_, Fault::Failover) => servers.filter(|server| !server.is_primary()).collect(),
+            _ => servers.filter(|server| server.is_primary()).collect(),
         };
         random.shuffle(&mut victims);
         victims.truncate(match self {
             Self::Redlock(_) => random.choice([1, 1, 2, 2, 3, 5]).unwrap(),
             _ => 1,
         });
+        if let (Self::Sentinel(set), Fault::Partition) = (self, fault) {
+            // The primary is alone, or with a minority of the Sentinels, or with a majority.
+            let count = random.choice([0, 1, 1, 2]).unwrap();
+            victims.extend(random.choose_multiple(&set.sentinels, count));
+        }
         victims
     }
 }
 
-fn is_primary(server: &Server) -> bool {
-    server.info("role").as_deref() == Some("master")
+/// Crashes `servers`, and starts them with no data after `length`.
+pub fn restart_empty(servers: &[&Server], length: Duration) {
+    restart(servers, length, |server| {
+        let _ = std::fs::remove_file(server.folder().join("dump.rdb"));
+        server.revive();
+    });
 }
 
-fn settles(mut condition: impl FnMut() -> bool) -> bool {
+fn restart(servers: &[&Server], length: Duration, start: impl Fn(&Server)) {
+    servers.iter().for_each(|server| server.crash());
+    sleep(length);
+    servers.iter().for_each(|server| start(server));
+}
+
+/// Waits for `condition`, but not for long. Returns whether it came true.
+pub fn settles(mut condition: impl FnMut() -> bool) -> bool {
     let give_up = Instant::now() + SETTLING;
     while !condition() {
         if Instant::now() > give_up {
@@ -183,31 +263,4 @@ fn settles(mut condition: impl FnMut() -> bool) -> bool {
         sleep(millis(100));
     }
     true
-}
-
-/// Moves the slot of a contended lock. As an operator would, it waits for a healthy Cluster.
-fn reshard(cluster: &Cluster, random: &mut Rng, announce: &dyn Fn(String)) {
-    let key = format!("lock:{}", random.choice(NAMES).unwrap());
-    let slot = cluster.slot(&key);
-    let is_healthy = |node: &Server| {
-        let (state, peers): (String, String) =
-            (node.call("CLUSTER INFO"), node.call("CLUSTER NODES"));
-        state.contains("cluster_state:ok")
-            && !peers.contains("fail")
-            && peers.matches("master").count() == 3
-    };
-    if !settles(|| cluster.nodes.iter().all(is_healthy)) {
-        return;
-    }
-    let primaries = cluster.nodes.iter().filter(|node| is_primary(node));
-    let has_slot = |node: &&Server| node.send::<()>(("EXISTS", &key)).is_ok();
-    let (owners, others): (Vec<_>, Vec<_>) = primaries.partition(has_slot);
-    if let ([from], Some(to)) = (&owners[..], random.choice(others)) {
-        announce(format!(
-            "slot {slot} moves from {} to {}",
-            from.port(),
-            to.port()
-        ));
-        cluster.migrate(slot, from, to, || sleep(millis(random.u64(..200))));
-    }
 }

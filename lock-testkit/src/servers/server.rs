@@ -194,7 +194,7 @@ impl Server {
 
     /// Sends a command until it succeeds. A Sentinel closes a server's connections when it changes
     /// its role.
-    pub(super) fn insist<T: FromRedisValue>(&self, command: &str) -> T {
+    pub fn insist<T: FromRedisValue>(&self, command: &str) -> T {
         let mut reply = None;
         wait_until(&format!("{} accepts {command}", self.address()), || {
             reply = self.try_call(command).ok();
