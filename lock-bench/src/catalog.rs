@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use distlock::{millis, secs};
 
-use crate::metric::Metric;
+use crate::metric::{Metric, in_millis};
 use crate::plan::Against::{BestPeer, Nothing, One};
 use crate::plan::{Layout, Plan, Section};
 use crate::servers::Topology;
 use crate::subject::Subject::{self, *};
-use crate::workload::{Kind, Load, Shape, Workload};
+use crate::workload::{Fault, Kind, Load, Shape, Workload};
 
 const OURS: &[Subject] = &[OnRedisRs, OnFred];
 const UNCONTENDED: &[Subject] = &[OnRedisRs, OnFred, Rslock, AsyncRedisLock, Distkit, Recipe];
@@ -54,6 +54,8 @@ pub fn sections() -> Vec<Section> {
         shapes(),
         matrix("matrix-spread", SPREAD, BLOCKING_SPREAD),
         matrix("matrix-hot", HOT, BLOCKING_HOT),
+        // Last, since it flushes and restarts the server that the others share.
+        recovery(),
     ];
     in_full.map(Section::from).chain(tables).collect()
 }
@@ -77,6 +79,8 @@ fn one_server() -> Vec<Plan> {
     vec![
         Plan::new("spread", exclusive(SPREAD), UNCONTENDED).target(Metric::Rate, BestPeer, 2.5),
         Plan::new("lone", exclusive(LONE), UNCONTENDED).target(Metric::Rate, One(Rslock), 0.85),
+        Plan::new("spread-evicting", exclusive(SPREAD), OURS).on(Topology::Evicting),
+        Plan::new("first-use", Workload::FirstUse, OURS).target(Metric::FirstLock, Nothing, 100.0),
         Plan::new("spread-1ms", exclusive(SPREAD), UNCONTENDED)
             .on(Topology::Distant)
             .pace(millis(400), 5),
@@ -151,6 +155,35 @@ fn scale() -> Vec<Plan> {
         growth("permits-growth", Kind::Permits, OURS),
         growth("redlock-permits-growth", Kind::Permits, &[OnRedisRs]).on(Topology::Quorum),
     ]
+}
+
+/// A fault that provably loses nothing costs no pause. Any other costs one grace of 10 s.
+fn recovery() -> Section {
+    let plan = |(name, fault): (_, Fault), limit| {
+        Plan::new(name, Workload::Recovery(fault), OURS)
+            .on(fault.topology())
+            .pace(Duration::ZERO, 1)
+            .target(Metric::Recovery, Nothing, in_millis(limit))
+            .target(Metric::FailedCalls, Nothing, 0.0)
+    };
+    let lossless = [
+        ("failover", Fault::Failover),
+        ("cluster-failover", Fault::ClusterFailover),
+        ("cluster-drain", Fault::Drain),
+    ];
+    let lossy = [
+        ("sentinel-failover", Fault::SentinelFailover),
+        ("sentinel-crash", Fault::Crash),
+        ("restart", Fault::Restart),
+        ("flush", Fault::Flush),
+    ];
+    let lossless = lossless.map(|of| plan(of, secs(1)));
+    let lossy = lossy.map(|of| plan(of, secs(11)));
+    Section {
+        name: "recovery",
+        layout: Layout::List,
+        plans: lossless.into_iter().chain(lossy).collect(),
+    }
 }
 
 /// The other kinds of lock that some peer has too.

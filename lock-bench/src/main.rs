@@ -21,10 +21,10 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use self::chart::Chart;
-use self::plan::{Plan, Section};
+use self::plan::Plan;
 use self::report::{Report, Rounds};
 use self::servers::Servers;
-use self::workload::Turn;
+use self::workload::{Turn, Workload};
 
 /// distlock's benchmark. It starts `redis-server` processes on loopback; DISTLOCK_TEST_SERVER names
 /// another program.
@@ -33,7 +33,7 @@ struct Args {
     /// The workloads, or tables of workloads, to run. All, if none is given.
     #[arg(value_parser = PossibleValuesParser::new(names()))]
     workloads: Vec<String>,
-    /// One short round, to end within a minute.
+    /// One short round, to end in about a minute. It leaves out `recovery`, unless that is named.
     #[arg(long)]
     quick: bool,
     /// Prints JSON instead of tables.
@@ -54,9 +54,10 @@ struct Args {
 }
 
 impl Args {
-    fn wants(&self, section: &Section, plan: &Plan) -> bool {
-        let is_named = |name: &String| name == section.name || name == plan.name;
-        self.workloads.is_empty() || self.workloads.iter().any(is_named)
+    fn wants(&self, section: &str, plan: &Plan) -> bool {
+        let is_named = |name: &String| name == section || name == plan.name;
+        let is_too_slow = self.quick && matches!(plan.workload, Workload::Recovery(_));
+        (self.workloads.is_empty() && !is_too_slow) || self.workloads.iter().any(is_named)
     }
 }
 
@@ -77,14 +78,17 @@ fn main() -> Result<()> {
     }
     lock_testkit::servers::use_processes();
     let mut servers = Servers::default();
+    let mut sections = catalog::sections();
+    for section in &mut sections {
+        section.plans.retain(|plan| args.wants(section.name, plan));
+        for plan in &section.plans {
+            servers.start(plan.topology)?;
+        }
+    }
     let (mut all, mut failed) = (Vec::new(), Vec::new());
-    for section in catalog::sections() {
-        let plans = section
-            .plans
-            .iter()
-            .filter(|plan| args.wants(&section, plan));
+    for section in sections {
         let mut reports = Vec::new();
-        for plan in plans {
+        for plan in &section.plans {
             // One failure does not cost the figures of a long run.
             match run(plan, &mut servers, &args) {
                 Ok(report) => reports.push(report),
@@ -113,7 +117,8 @@ fn main() -> Result<()> {
 
 fn run(plan: &Plan, servers: &mut Servers, args: &Args) -> Result<Report> {
     eprintln!("running {plan}");
-    let site = servers.site(plan.topology)?;
+    let site = servers.start(plan.topology)?;
+    site.settle();
     let pace = if args.quick {
         plan.pace.quick()
     } else {

@@ -3,7 +3,7 @@
 use std::iter::once;
 
 use crate::plan::{Layout, Section};
-use crate::report::{Comparison, Report, Row, Spread};
+use crate::report::{Comparison, Figure, Report, Row, Spread};
 
 /// Rows of cells, of which the first is the head.
 type Table = Vec<Vec<String>>;
@@ -13,6 +13,7 @@ pub fn section(section: &Section, reports: &[Report]) -> String {
         Layout::Full => reports.iter().map(full).collect(),
         Layout::Rows => render(&rows(reports)),
         Layout::Matrix => render(&matrix(reports)),
+        Layout::List => render(&list(reports)),
     };
     format!("### {}\n\n{body}", section.name)
 }
@@ -116,6 +117,28 @@ fn rows(reports: &[Report]) -> Table {
     once(line("cycles/s", head))
         .chain(reports.iter().map(row))
         .collect()
+}
+
+fn list(reports: &[Report]) -> Table {
+    let first = reports.iter().flat_map(|report| &report.subjects).take(1);
+    let metrics = first.flat_map(|row| &row.figures);
+    let mut table = vec![line("", metrics.map(|figure| figure.metric.into()))];
+    for report in reports {
+        for row in &report.subjects {
+            let cell = |figure: &Figure| {
+                let is_its =
+                    |of: &&Comparison| (of.subject, of.metric) == (row.subject, figure.metric);
+                let value = with_range(figure.spread, "");
+                match report.targets.iter().find(is_its) {
+                    Some(of) => format!("{value}; {} {}", of.target, verdict(of)),
+                    None => value,
+                }
+            };
+            let name = format!("{}, {}", report.workload, row.subject.driver());
+            table.push(line(&name, row.figures.iter().map(cell)));
+        }
+    }
+    table
 }
 
 fn matrix(reports: &[Report]) -> Table {

@@ -28,6 +28,11 @@ pub enum Metric {
     Connections,
     ClientCore,
     ServerCore,
+    /// From `connect` until `lock()` returns.
+    FirstLock,
+    /// From when a new primary answers until `lock()` returns.
+    Recovery,
+    FailedCalls,
 }
 
 impl Metric {
@@ -57,6 +62,9 @@ impl Metric {
             Self::Connections => "connections",
             Self::ClientCore => "client, % of a core",
             Self::ServerCore => "server, % of a core",
+            Self::FirstLock => "first lock, ms",
+            Self::Recovery => "recovery, ms",
+            Self::FailedCalls => "failed calls",
         }
     }
 
@@ -70,6 +78,10 @@ pub type Sample = Vec<(Metric, f64)>;
 pub fn value(sample: &Sample, metric: Metric) -> Option<f64> {
     let found = sample.iter().find(|(of, _)| *of == metric);
     found.map(|(_, value)| *value)
+}
+
+pub fn in_millis(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
 }
 
 pub fn percentile_in_micros(mut times: Vec<Duration>, percent: usize) -> f64 {

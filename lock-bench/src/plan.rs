@@ -25,6 +25,8 @@ pub enum Layout {
     Rows,
     /// A row for each kind of lock, with distlock's rate on each topology.
     Matrix,
+    /// A row for each plan and subject, with every figure and its target.
+    List,
 }
 
 pub struct Plan {

@@ -1,9 +1,11 @@
-//! A way to a server that takes longer, as a network would.
+//! A way to a server that takes longer, as a network would, and that can be led to another server.
 //!
 //! It runs on plain threads, because tokio's timer ticks only once a millisecond.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, RwLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -18,6 +20,7 @@ const PINGS: usize = 25;
 /// It listens on loopback until the process ends.
 pub struct Relay {
     pub address: SocketAddr,
+    port: Arc<AtomicU16>,
 }
 
 impl Relay {
@@ -26,14 +29,15 @@ impl Relay {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let relay = Self {
             address: listener.local_addr()?,
+            port: Arc::new(port.into()),
         };
         let delay = Arc::new(RwLock::new(round_trip));
-        let shared = delay.clone();
+        let (shared, port) = (delay.clone(), relay.port.clone());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let delay = *shared.read().expect("no thread panics with it");
                 // The client sees a failure as a closed connection, and reports that.
-                let _ = carry(client, port, delay);
+                let _ = carry(client, port.load(SeqCst), delay);
             }
         });
         // The hops and the waking of threads take a part of the time already.
@@ -43,6 +47,11 @@ impl Relay {
             *delay = (*delay + round_trip).saturating_sub(measured);
         }
         Ok(relay)
+    }
+
+    /// Sends new connections to another loopback port. The open ones stay where they are.
+    pub fn lead_to(&self, port: u16) {
+        self.port.store(port, SeqCst);
     }
 
     /// The median time of a `PING` through it.

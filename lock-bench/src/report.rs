@@ -169,8 +169,8 @@ fn compare(
             Against::Nothing => None,
         },
         met: match metric {
-            // A loss in any round is a miss.
-            Metric::Lost => spread.max <= target.bound,
+            // A loss or a failure in any round is a miss.
+            Metric::Lost | Metric::FailedCalls => spread.max <= target.bound,
             _ if metric.more_is_better() => spread.median >= target.bound,
             _ => spread.median <= target.bound,
         },

@@ -4,12 +4,15 @@ mod beside;
 mod blocking;
 mod crowd;
 mod dropping;
+mod fault;
+mod first_use;
 mod frozen;
 mod handover;
 mod held;
 mod hot;
 mod kind;
 mod load;
+mod recovery;
 mod reenter;
 mod room;
 mod script;
@@ -18,6 +21,7 @@ mod waiting;
 
 use anyhow::Result;
 
+pub use self::fault::Fault;
 pub use self::held::hold;
 pub use self::kind::Kind;
 pub use self::load::{Load, Shape};
@@ -25,6 +29,7 @@ pub use self::turn::Turn;
 use self::turn::spawn;
 use crate::metric::{Metric, Sample};
 use crate::relay::Relay;
+use crate::servers::Topology;
 
 /// Each is described in the module of its name.
 #[derive(Clone, Copy)]
@@ -54,6 +59,8 @@ pub enum Workload {
         names: usize,
     },
     Crowd,
+    FirstUse,
+    Recovery(Fault),
 }
 
 impl Turn<'_> {
@@ -62,6 +69,7 @@ impl Turn<'_> {
         let ping = self
             .site
             .relay
+            .filter(|_| self.site.topology == Topology::Distant)
             .map(Relay::round_trip_in_micros)
             .transpose()?;
         let mut sample = self.measure(workload).await?;
@@ -82,6 +90,8 @@ impl Turn<'_> {
             Workload::Held { locks } => self.held(locks),
             Workload::Waiting { tasks, names } => self.waiting(tasks, names).await,
             Workload::Crowd => self.crowd().await,
+            Workload::FirstUse => self.first_use().await,
+            Workload::Recovery(fault) => self.recovery(fault).await,
         }
     }
 }
