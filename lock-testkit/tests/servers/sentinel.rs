@@ -2,8 +2,10 @@
 
 use distlock::Error;
 use distlock::prelude::*;
+use lock_core::Startup;
 use lock_testkit::servers::{SentinelSet, Server, wait_until};
 use lock_testkit::{eventually, stays_held};
+use tokio::task::JoinSet;
 
 use crate::contest::*;
 use crate::support::Driver;
@@ -11,6 +13,8 @@ use crate::support::Driver;
 on_each_driver![
     a_planned_failover_and_a_failback,
     a_planned_failover_that_loses_the_lock,
+    a_planned_failover_fails_no_call_on_default_settings,
+    a_failover_that_loses_no_write_costs_no_pause,
     a_crash_with_the_lock_replicated,
     a_crash_that_loses_the_lock,
     a_holder_that_reaches_only_the_deposed_primary_is_told_first,
@@ -34,12 +38,80 @@ async fn a_planned_failover_and_a_failback<D: Driver>() {
     set.fail_over_to(second);
     contest.is_recovered().await;
 
-    first.call::<()>(&format!("REPLICAOF 127.0.0.1 {}", second.port()));
-    first.catch_up_with(second);
+    first.replicate(second);
     set.fail_over_to(first);
     contest.join(connect::<D>(&set.url(), config()).await);
     contest.is_recovered().await;
     contest.holder_keeps_it().await;
+}
+
+async fn a_planned_failover_fails_no_call_on_default_settings<D: Driver>() {
+    let set = SentinelSet::start(NEVER_DOWN);
+    let (url, [primary, replica]) = (D::url(&set.url()), [&set.servers[0], &set.servers[1]]);
+    let locks = distlock::connect(&url).await.unwrap();
+    let held = locks.lock(NAME).await.unwrap();
+    replica.catch_up_with(primary);
+
+    let (caller, (stop, stopped)) = (locks.clone(), tokio::sync::watch::channel(()));
+    let calls = tokio::spawn(async move {
+        // Each call is a task of its own, so that calls start at every stage of the failover.
+        let mut calls = JoinSet::new();
+        while stopped.has_changed().is_ok() {
+            let (caller, name) = (caller.clone(), format!("call-{}", calls.len()));
+            calls.spawn(async move { caller.lock(&name).await.map(drop) });
+            tokio::time::sleep(millis(20)).await;
+        }
+        calls.join_all().await
+    });
+    set.fail_over_to(replica);
+    let newcomer = distlock::connect(&url).await.unwrap();
+    let _granted = newcomer.lock("after").await.unwrap();
+    assert_eq!(replica.keys("lock:after").len(), 1);
+    drop(stop);
+
+    let failures = Vec::from_iter(calls.await.unwrap().into_iter().filter_map(Result::err));
+    assert!(failures.is_empty(), "{failures:?}");
+    assert!(newcomer.try_lock(NAME).await.unwrap().is_none());
+    held.unlock().await.unwrap();
+}
+
+/// `FAILOVER` stops writes until the replica has them all, which `SENTINEL FAILOVER` does not.
+async fn a_failover_that_loses_no_write_costs_no_pause<D: Driver>() {
+    let set = SentinelSet::start(NEVER_DOWN);
+    let (url, [old, new]) = (set.url(), [&set.servers[0], &set.servers[1]]);
+    let contest = Contest::start::<D>(&url).await;
+    let ticket = contest
+        .holder
+        .lock("ticket")
+        .lease(secs(120))
+        .await
+        .unwrap();
+    let ticket = ticket.into_ticket().await.unwrap();
+
+    old.call::<()>("FAILOVER");
+    wait_until("the replica is promoted", || new.is_primary());
+    point_at(&set, new);
+
+    let newcomer = connect::<D>(&url, config().startup(Startup::SkipPause)).await;
+    for client in [&newcomer, &contest.contender] {
+        assert!(client.try_lock(NAME).await.unwrap().is_none());
+        let free = client.try_lock("free").await.expect("no pause").unwrap();
+        free.unlock().await.unwrap();
+    }
+    let redeemed = newcomer.redeem(&ticket).await.unwrap();
+    redeemed.unlock().await.unwrap();
+    contest.holder_keeps_it().await;
+}
+
+/// Has the Sentinels name `primary`, with no failover of their own.
+fn point_at(set: &SentinelSet, primary: &Server) {
+    for sentinel in &set.sentinels {
+        sentinel.call::<()>("SENTINEL REMOVE main");
+    }
+    for sentinel in &set.sentinels {
+        let port = primary.port();
+        sentinel.call::<()>(&format!("SENTINEL MONITOR main 127.0.0.1 {port} 2"));
+    }
 }
 
 async fn fails_over<D: Driver>(crashes: bool, is_replicated: bool) {
@@ -105,13 +177,7 @@ async fn a_former_primary_that_was_never_a_replica_starts_a_grace<D: Driver>() {
     drop(connect::<D>(&former.url(), config()).await);
     let contest = Contest::start::<D>(&set.url()).await;
     stays_held(&contest.guard, GRACE).await;
-    for sentinel in &set.sentinels {
-        sentinel.call::<()>("SENTINEL REMOVE main");
-    }
-    for sentinel in &set.sentinels {
-        let port = former.port();
-        sentinel.call::<()>(&format!("SENTINEL MONITOR main 127.0.0.1 {port} 2"));
-    }
+    point_at(&set, &former);
     contest.is_recovered().await;
     assert!(contest.guard.is_held());
 }
