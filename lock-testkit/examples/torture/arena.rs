@@ -118,7 +118,7 @@ impl Arena {
                 Topology::Control => Library::Recipe(self.site.servers()[0].port()),
                 _ => [Library::RedisRs, Library::Fred][number as usize % 2],
             },
-            has_visitor: number as usize >= VETERANS,
+            is_veteran: (number as usize) < VETERANS,
             seed: random.u64(..),
             origin: self.origin,
         };

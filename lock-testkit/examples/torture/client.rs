@@ -47,9 +47,9 @@ pub struct Part {
     pub number: u32,
     pub url: String,
     pub library: Library,
-    /// Whether one of its workers connects anew all the time, as `distlock run` does. Such a client
-    /// remembers nothing of the servers, and it comes at every moment of a fault.
-    pub has_visitor: bool,
+    /// A veteran is never killed, and runs its engine on the workers' runtime, where its tasks can
+    /// be counted. In any other process, one of the workers is a [visitor](visit).
+    pub is_veteran: bool,
     pub seed: u64,
     /// The [`machine_time`] that the history counts from.
     pub origin: Duration,
@@ -94,7 +94,7 @@ impl Part {
             let worker = |locks, seed| Worker::new(locks, &recorder, &plan, &postbox, seed);
             let run = async |(index, seed)| match &subject {
                 Subject::Distlock(source, locks) => {
-                    if self.has_visitor && index == 0 {
+                    if !self.is_veteran && index == 0 {
                         visit(&**source, worker, seed, &is_calm).await;
                     }
                     worker(locks.clone(), seed).run(&is_calm).await;
@@ -124,7 +124,7 @@ impl Part {
                 return Subject::Recipe(link.entrance(on_loopback(port)).await);
             }
         };
-        let locks = connect(&*source).await;
+        let locks = connect(&*source, config().own_thread(!self.is_veteran)).await;
         Subject::Distlock(source, locks)
     }
 }
@@ -157,9 +157,12 @@ fn report(report: Report) {
     }
 }
 
+fn config() -> Config {
+    Config::default().recovery_grace(GRACE).timeout(secs(1))
+}
+
 /// Keeps trying while the servers are out of reach.
-async fn connect(source: &dyn Source) -> Arc<dyn DistributedLock> {
-    let config = Config::default().recovery_grace(GRACE).timeout(secs(1));
+async fn connect(source: &dyn Source, config: Config) -> Arc<dyn DistributedLock> {
     loop {
         match Engine::connect(source, config.clone()).await {
             Ok(engine) => return Arc::new(engine),
@@ -169,7 +172,8 @@ async fn connect(source: &dyn Source) -> Arc<dyn DistributedLock> {
     }
 }
 
-/// Until it `is_calm`, works with one new client after another, and briefly with each.
+/// Until it `is_calm`, works with one new client after another, and briefly with each, as
+/// `distlock run` does. They remember nothing of the servers, and come at every moment of a fault.
 async fn visit<'a>(
     source: &dyn Source,
     worker: impl Fn(Arc<dyn DistributedLock>, u64) -> Worker<'a>,
@@ -178,7 +182,7 @@ async fn visit<'a>(
 ) {
     let (mut random, never_calm) = (fastrand::Rng::with_seed(seed), Cell::new(false));
     while !is_calm.get() {
-        let locks = connect(source).await;
+        let locks = connect(source, config()).await;
         let work = worker(locks.clone(), random.u64(..)).run(&never_calm);
         let _ = timeout(millis(random.u64(..LONGEST_VISIT_MS)), work).await;
         // What it cannot release during a fault is left to expire.
