@@ -126,6 +126,8 @@ end
 
 local function count_in(hold, sign)
   used = used + sign * hold.count
+  -- No later ballot in this call may give the lock a lower fence.
+  highest_fence_before = math.max(highest_fence_before, hold.fence or 0)
   for at = 1, #hold.seats, 4 do
     local bits, mask, position = seat_at(hold.seats, at)
     flipped = flipped or {}

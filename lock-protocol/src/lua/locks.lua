@@ -186,7 +186,11 @@ end
 -- Puts back `hold`, which is finished, unless it is there or its holder is.
 local function restore(hold)
   for _, other in ipairs(all_holds()) do
-    if other.reserved > now_ms and heir_of(other.token) == hold.token then return $DONE end
+    if other.reserved > now_ms and heir_of(other.token) == hold.token then
+      -- It may still have the TTL from before the server began to evict.
+      is_changed = true
+      return $DONE
+    end
   end
   if is_late then return $LATE end
   if hold.reserved <= now_ms or not (closed_for and make_room_for or has_room)(hold) then return $GONE end
