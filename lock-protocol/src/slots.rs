@@ -227,3 +227,107 @@ impl Evidence<'_> {
         since
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use lock_core::recovery::Cause;
+    use lock_core::secs;
+
+    use super::*;
+
+    const NEW: u64 = 99;
+
+    fn epoch(id: u64) -> Epoch {
+        Epoch {
+            id: EpochId(id),
+            cause: Cause::NoRecord,
+            lost_at: secs(id),
+            pause: Duration::ZERO,
+        }
+    }
+
+    fn owner(node: u64) -> Owner {
+        Owner::of(node, Address::Tcp("host".into(), node as u16), None)
+    }
+
+    /// Primary 1 has slots 0 to 9 in epoch 1, and primary 2 has had 10 to 19 in epoch 2.
+    fn known() -> SlotMap {
+        let custody = |node| Custody {
+            epoch: epoch(node),
+            owner: owner(node),
+            since: 5,
+            is_current: true,
+        };
+        [(0..=9, custody(1)), (10..=19, custody(2))]
+            .into_iter()
+            .collect()
+    }
+
+    /// The map of primary 1 when it has `owned`.
+    fn judge(
+        known: &SlotMap,
+        owned: RangeInclusive<u16>,
+        history: History,
+        proven: &[Owner],
+    ) -> SlotMap {
+        let evidence = Evidence {
+            owner: &owner(1),
+            owned: &[owned].into_iter().collect(),
+            history,
+            held: &held_by(known, 1),
+            known,
+            proven,
+            damaged: &[(3, EpochId(1)), (4, EpochId(0))],
+            is_first_record: false,
+            epoch: epoch(if matches!(history, History::Lost) {
+                50
+            } else {
+                1
+            }),
+            new_epoch: epoch(NEW),
+            now: Duration::ZERO,
+        };
+        evidence.map()
+    }
+
+    fn epochs<const N: usize>(map: &SlotMap, slots: [u16; N]) -> [u64; N] {
+        slots.map(|slot| map.get(&slot).unwrap().epoch.id.0)
+    }
+
+    const INTACT: History = History::IntactSince(Duration::ZERO);
+
+    #[test]
+    fn a_slot_keeps_its_epoch_only_if_both_primaries_are_intact() {
+        for (history, proven, expected) in [
+            (INTACT, &[owner(2)][..], [1, 2, NEW]),
+            (INTACT, &[], [1, NEW, NEW]),
+            (History::Lost, &[owner(2)], [50, NEW, NEW]),
+        ] {
+            assert_eq!(
+                epochs(&judge(&known(), 0..=20, history, proven), [0, 10, 20]),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn a_damaged_slot_pauses_by_itself_and_only_once() {
+        let map = judge(&known(), 0..=9, INTACT, &[]);
+        assert_eq!(epochs(&map, [2, 3, 4]), [1, NEW, 1]);
+        assert_eq!(judge(&map, 0..=9, INTACT, &[]), map);
+    }
+
+    #[test]
+    fn a_slot_that_has_left_is_evidence_and_is_not_trusted_when_it_comes_back() {
+        let map = judge(&known(), 5..=9, INTACT, &[]);
+        assert_eq!((epochs(&map, [0]), held_by(&map, 1).get(&0)), ([1], None));
+        assert_eq!(epochs(&judge(&map, 0..=9, INTACT, &[]), [0, 5]), [NEW, 1]);
+    }
+
+    #[test]
+    fn only_a_later_claim_replaces_one_that_is_known() {
+        let (mut map, claim) = (known(), judge(&known(), 0..=12, INTACT, &[]));
+        assert!(merge(&mut map, &claim) && !merge(&mut map, &known()));
+        assert_eq!(map.get(&12).unwrap().owner, owner(1));
+    }
+}

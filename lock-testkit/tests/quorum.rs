@@ -78,9 +78,13 @@ async fn fences_rise_across_majorities_with_skewed_clocks_and_a_restart() {
     let nodes = nodes(5);
     let (first, second) = (Client::connect(&nodes).await, Client::connect(&nodes).await);
     second.reaches_only(&[]);
-    first.reaches_only(&[0, 1, 2]);
+    // The jump costs that node a pause, and then it is admitted again.
     nodes[0].set_clock(start_time() + secs(3600));
-    first.locks.info(NAME).await.unwrap();
+    for _ in 0..3 {
+        first.locks.info(NAME).await.unwrap();
+        sleep(GRACE).await;
+    }
+    first.reaches_only(&[0, 1, 2]);
     let fence = first.locks.lock(NAME).await.unwrap().fence();
     first.locks.close().await.unwrap();
 

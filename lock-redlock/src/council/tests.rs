@@ -184,10 +184,7 @@ fn a_node_that_forgot_is_admitted_only_with_every_fence_that_it_knew() {
             council.hear(node, status(node, council.now, counter, Standing::Voter));
         }
         let admission = council.mail[0].admission;
-        prop_assert!(
-            admission
-                .is_some_and(|admission| admission.counter == Fence(100) && !admission.founding)
-        );
+        prop_assert!(admission.is_some_and(|admission| admission.counter == Fence(100)));
         Ok(())
     });
 }

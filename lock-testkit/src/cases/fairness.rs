@@ -121,7 +121,7 @@ pub async fn a_waiter_that_misses_its_notice_still_enters<R: Rig>(scene: Scene<R
         .expect("a refresh should find the grant")
         .unwrap()
         .unwrap();
-    assert!(guard.remaining() > secs(19));
+    assert!(guard.remaining() > secs(6));
     assert!(time_left(&*a, &scene.name).await > secs(19));
 }
 

@@ -10,7 +10,7 @@ pub async fn a_held_lock_is_busy_until_it_is_released<R: Rig>(scene: Scene<R>) {
     let ([a, b], name) = (scene.clients().await, &scene.name);
     let guard = a.lock(name).await.unwrap();
     assert!(guard.is_held() && guard.hold_count() == 1);
-    assert!(guard.remaining() > secs(19) && guard.remaining() < secs(30));
+    assert!(guard.remaining() > secs(6) && guard.remaining() < secs(10));
     assert!(is_busy(&*a, name).await && is_busy(&*b, name).await);
     assert!(is_timeout(&b.lock(name).wait(millis(50)).await));
     assert!(!is_busy(&*b, &scene.named("other")).await);
@@ -84,7 +84,7 @@ pub async fn extend_lengthens_and_never_shortens<R: Rig>(scene: Scene<R>) {
     let guard = a.lock(&scene.name).lease(LEASE).renew(false).await.unwrap();
     guard.extend(secs(20)).await.unwrap();
     guard.extend(millis(10)).await.unwrap();
-    assert!(guard.remaining() > secs(10));
+    assert!(guard.remaining() > secs(6));
     stays_held(&guard, LEASE + millis(200)).await;
     let time_left = time_left(&*b, &scene.name).await;
     assert!(
@@ -120,9 +120,10 @@ pub async fn the_next_task_gets_its_own_lease<R: Rig>(scene: Scene<R>) {
             .label(label)
             .await
             .unwrap();
-        assert!(guard.remaining() > lease / 2 && guard.remaining() < lease);
+        let trusted = lease.min(Config::default().recovery_grace);
+        assert!(guard.remaining() > trusted / 2 && guard.remaining() < trusted);
         let info = a.info(name).await.unwrap().unwrap();
-        assert!(info.time_left.unwrap() <= lease);
+        assert!((lease / 2..=lease).contains(&info.time_left.unwrap()));
         assert_eq!(info.holder().unwrap().label.as_deref(), Some(label));
     };
     tokio::join!(

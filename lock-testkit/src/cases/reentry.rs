@@ -153,7 +153,7 @@ pub async fn reentry_lengthens_a_fixed_lease_and_never_shortens_it<R: Rig>(scene
 
     let outer = owner.lock(name).lease(LEASE).renew(false).await.unwrap();
     drop(owner.lock(name).lease(secs(20)).renew(false).await.unwrap());
-    assert!(outer.remaining() > secs(10));
+    assert!(outer.remaining() > secs(6));
 }
 
 pub async fn waiting_for_oneself_says_so<R: Rig>(scene: Scene<R>) {

@@ -224,6 +224,10 @@ impl<'a> Player<'a> {
         // In the Lua, some ballots that are refused still raise the counter. That is harmless, and
         // this evens it out.
         self.admit(Fence(ballot(first).0 + BALLOT_STEP / 2));
+        if self.script.role == Role::Node {
+            // An admission takes effect after the requests that travel with it.
+            self.inspect().await;
+        }
         for call in calls {
             let request = match *call {
                 Call::New(index, verb) => {

@@ -72,7 +72,13 @@ async fn a_release_that_keeps_failing_stops_when_the_lock_has_expired() {
 #[tokio::test(start_paused = true)]
 async fn a_release_after_the_least_time_leaves_no_heir() {
     let (server, locks) = connect().await;
-    let guard = granted(&server, locks.lock("a").hold_at_least(secs(1))).await;
+    let mut call = Call::start(locks.lock("a").hold_at_least(secs(1)));
+    for outcome in [GRANTED, Outcome::Done] {
+        call.waits();
+        let [request] = server.gets();
+        server.answer(&request, outcome).await;
+    }
+    let guard = call.result().unwrap();
     pass(secs(1)).await;
     drop(guard);
     assert!(server.gets::<1>().iter().all(is_release));

@@ -56,7 +56,7 @@ async fn a_hand_over_for_less_than_the_lease_is_renewed_before_entry() {
     call.waits();
     let [again] = server.gets();
     server.answer(&again, GRANTED).await;
-    assert!(call.result().unwrap().remaining() > secs(29));
+    assert!(call.result().unwrap().remaining() > secs(9));
 }
 
 #[tokio::test(start_paused = true)]

@@ -4,6 +4,7 @@ mod exits;
 mod grants;
 mod passing;
 mod renewals;
+mod trust;
 mod waiters;
 
 use std::time::Duration;
