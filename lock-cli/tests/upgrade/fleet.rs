@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::path::Path;
 
+use distlock::Config;
 use lock_testkit::servers::Server;
 
 use crate::support::{Lab, Outcome, Proxy};
@@ -22,8 +23,15 @@ impl Fleet {
     /// One server that release 0.1 has been using.
     pub fn upgrading() -> Self {
         let fleet = Self::unused();
-        fleet.fence(OLD);
+        fleet.use_for_a_grace();
         fleet
+    }
+
+    /// Release 0.1 takes a server that has lost everything for a new one. So its record vouches for
+    /// the server only once it is a grace old, as it is in any real upgrade.
+    pub fn use_for_a_grace(&self) {
+        self.fence(OLD);
+        std::thread::sleep(Config::default().recovery_grace);
     }
 
     /// One blank server. It is behind a proxy, since a local server's pause may be over unseen.

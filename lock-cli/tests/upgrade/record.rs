@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use distlock::secs;
+use rustix::process::Signal;
 
 use crate::fleet::{Fleet, NEW, OLD};
 
@@ -84,4 +85,14 @@ fn an_old_holder_keeps_its_lock_through_a_flush_that_a_new_client_sees() {
     let outcome = fleet.run("distlock run -n $N -- echo ran");
     assert_eq!(outcome.ended(75, "is busy").stdout, "");
     holder.finish().succeeded();
+}
+
+#[test]
+fn an_old_client_that_takes_a_flushed_server_for_a_new_one_misleads_no_new_client() {
+    let fleet = Fleet::unused();
+    let holder = fleet.hold_stubbornly("");
+    holder.signal(Signal::STOP);
+    fleet.server.call::<()>("FLUSHALL");
+    fleet.try_run(OLD, "other").succeeded();
+    assert_eq!(fleet.run("distlock run $N -- sh look").succeeded(), "");
 }

@@ -6,18 +6,20 @@ use super::tickets::redeem_once;
 use crate::fleet::{Fleet, NEW, OLD};
 use crate::support::{NEVER_DOWN, quorum_url};
 
-/// These servers count as local, so only a long grace makes sure that a pause would be seen.
-const WARY: &str = "distlock --recovery-grace 1h";
-
-fn upgrade(url: String) {
+fn upgrade(url: String, servers: &[Server]) {
+    // These servers are local. After a flush their age proves nothing, so a pause would be seen.
+    for server in servers {
+        server.call::<()>("FLUSHALL");
+    }
     let fleet = Fleet::at(url);
+    fleet.use_for_a_grace();
     let first = fleet.hold_with(OLD, "--label nightly $N");
-    fleet.stays_out(WARY, "$N");
+    fleet.stays_out(NEW, "$N");
     let table = fleet.run("distlock list").succeeded();
     assert!(table.contains("nightly"), "{table}");
     first.finish().succeeded();
 
-    fleet.fences_rise(0, &[OLD, WARY, OLD, WARY]);
+    fleet.fences_rise(0, &[OLD, NEW, OLD, NEW]);
     fleet.excludes(OLD, NEW);
     fleet.excludes(NEW, OLD);
     fleet.share_permits(2);
@@ -30,11 +32,11 @@ fn upgrade(url: String) {
 #[test]
 fn cluster() {
     let cluster = Cluster::start(false, NEVER_DOWN);
-    upgrade(cluster.url());
+    upgrade(cluster.url(), &cluster.nodes);
 }
 
 #[test]
 fn quorum() {
     let nodes = start_many(3, |_| Server::start());
-    upgrade(quorum_url(&nodes));
+    upgrade(quorum_url(&nodes), &nodes);
 }
