@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
-use distlock::secs;
+use distlock::prelude::*;
 use rustix::process::Signal;
+use tokio::runtime::Runtime;
 
 use crate::fleet::{Fleet, NEW, OLD};
 
@@ -19,6 +20,19 @@ const IN_TURNS: &[&str] = &[NEW, OLD, NEW, NEW, OLD, OLD, NEW];
 #[test]
 fn fences_rise_across_both_and_neither_is_paused() {
     Fleet::upgrading().fences_rise(0, IN_TURNS);
+}
+
+#[test]
+fn a_new_client_that_looks_after_an_old_ones_grant_sees_no_loss() {
+    let (fleet, runtime) = (Fleet::upgrading(), Runtime::new().unwrap());
+    let locks = runtime.block_on(distlock::connect(&fleet.url)).unwrap();
+    // Now the old counter is ahead of the new one, and a look saves neither.
+    let last = fleet.fence(OLD);
+    runtime.block_on(async {
+        assert_eq!(locks.info(&fleet.name).await, Ok(None));
+        let guard = locks.try_lock(&fleet.name).await.unwrap().unwrap();
+        assert!(guard.fence() > last);
+    });
 }
 
 #[test]

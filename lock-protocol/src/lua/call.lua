@@ -54,7 +54,8 @@ counter = counter or 0
 local closed_for = (opens_at > now or is_voter == 0) and math.max(opens_at - now, 0) or nil
 
 local v1 = has_v1 == 1 and load_v1(now_ms)
-if v1 then counter = math.max(counter, v1.counter()) end
+-- The client would take a counter that it was told of, and that was not saved, for a loss of data.
+if v1 and writes == 1 then counter = math.max(counter, v1.counter()) end
 
 -- One step of the counter gives the fence of every quick acquisition, since their names differ. On
 -- the node of a quorum each gets the fence of its ballot, if that is above every fence so far.
