@@ -30,7 +30,7 @@ impl Port {
     }
 
     /// Finds one for a Cluster node, and the one for its bus, which Redis 6 puts 10,000 higher.
-    pub(super) fn reserve_with_bus() -> (Self, Self) {
+    pub fn reserve_with_bus() -> (Self, Self) {
         let both = |number| Some((Self::claim(number)?, Self::claim(number + 10_000)?));
         let mut numbers = Self::candidates().filter(|number| *number < 22_000);
         numbers.find_map(both).expect("two free ports")
@@ -75,7 +75,8 @@ impl Server {
         Self::start_on(Port::reserve(), folder, config)
     }
 
-    pub(super) fn start_on(port: Port, folder: TempDir, config: &str) -> Self {
+    /// The same, on a port that was reserved for it.
+    pub fn start_on(port: Port, folder: TempDir, config: &str) -> Self {
         let config = format!("save \"\"\nrepl-diskless-sync-delay 0\n{config}");
         Self::launch(port, folder, &config, &[])
     }

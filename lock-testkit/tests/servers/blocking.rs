@@ -1,4 +1,4 @@
-//! Callers that block: the blocking API, and async code with `own_thread`.
+//! Callers that block: the blocking API, and async code that blocks its runtime.
 
 use distlock::prelude::*;
 use distlock::{Config, Error, blocking};
@@ -6,6 +6,7 @@ use lock_testkit::LEASE;
 use lock_testkit::servers::{Cluster, Server, start_many};
 use tokio::runtime::Builder;
 
+use crate::contest::no_grace;
 use crate::support::{Driver, Fred, RedisRs, quorum_url};
 
 fn uses_every_kind(url: &str, prefix: &str) {
@@ -23,7 +24,7 @@ fn uses_every_kind(url: &str, prefix: &str) {
     // The thread does nothing for the lock in this time.
     assert!(!outer.lost_within(3 * LEASE) && is_busy(&theirs, "order"));
     outer.extend(secs(20)).unwrap();
-    assert!(outer.remaining() > secs(10));
+    assert!(outer.remaining() > 2 * LEASE);
     outer.downgrade().unwrap();
     assert!(matches!(ours.lock("order"), Err(Error::Invalid(_))));
     drop((theirs.read("order").unwrap(), outer));
@@ -58,8 +59,10 @@ fn uses_every_kind(url: &str, prefix: &str) {
 }
 
 fn on_both_drivers(url: &str) {
-    uses_every_kind(&RedisRs::url(url), "first:");
-    uses_every_kind(&Fred::url(url), "second:");
+    std::thread::scope(|scope| {
+        scope.spawn(|| uses_every_kind(&RedisRs::url(url), "first:"));
+        uses_every_kind(&Fred::url(url), "second:");
+    });
 }
 
 #[test]
@@ -97,11 +100,11 @@ fn it_works_inside_a_runtime() {
 }
 
 #[test]
-fn own_thread_renews_while_the_runtime_is_blocked_and_releases_when_it_ends() {
+fn a_client_renews_while_the_runtime_is_blocked_and_releases_when_it_ends() {
     let server = Server::start();
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
     let (locks, outlives_the_runtime) = runtime.block_on(async {
-        let config = Config::default().own_thread(true);
+        let config = no_grace();
         let locks = distlock::connect_with(&server.url(), config).await.unwrap();
         let guard = locks.lock("held:order").lease(2 * LEASE).await.unwrap();
         std::thread::sleep(3 * LEASE);

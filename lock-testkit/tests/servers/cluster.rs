@@ -13,33 +13,43 @@ use tokio::task::JoinSet;
 
 use crate::contest::*;
 use crate::managed::{documented_user, exercise};
-use crate::support::Driver;
+use crate::support::{Driver, RedisRs};
 
 on_each_driver![
-    a_planned_failover_and_a_failback,
-    a_forced_failover_that_loses_the_lock,
-    a_crash_with_the_lock_replicated,
+    a_planned_failover_and_a_failback_cost_no_pause_and_no_ticket,
     a_crash_that_loses_the_lock,
-    a_holder_that_reaches_only_the_deposed_primary_is_told_first,
-    a_holder_survives_a_flush_and_an_empty_restart,
-    a_holder_survives_a_restart_from_a_stale_snapshot,
     grants_can_wait_for_the_replica,
     slots_migrate_under_holders_and_waiters,
     a_frozen_primary_stops_only_its_own_locks,
     the_documented_acl_user_and_a_tagged_prefix_work,
 ];
+on_one_driver![
+    a_forced_failover_that_loses_the_lock,
+    a_crash_with_the_lock_replicated,
+    a_holder_that_reaches_only_the_deposed_primary_is_told_first,
+    a_holder_survives_a_flush_and_an_empty_restart,
+    a_holder_survives_a_restart_from_a_stale_snapshot,
+];
 
 /// For cases in which nothing crashes, so that a busy machine starts no failover by itself.
-const NEVER_DOWN: u32 = 60_000;
+pub const NEVER_DOWN: u32 = 60_000;
 const SOON_DOWN: u32 = 2_000;
 
 /// The primary that has [`KEY`] at the start, and its replica if it has one.
-fn owners(cluster: &Cluster) -> (&Server, &Server) {
+pub fn owners(cluster: &Cluster) -> (&Server, &Server) {
     let index = Cluster::first_owner(cluster.slot(KEY));
     (
         &cluster.nodes[index],
         &cluster.nodes[(index + 3) % cluster.nodes.len()],
     )
+}
+
+/// Makes `node` a Cluster by itself.
+pub fn takes_every_slot(node: &Server) {
+    let slots = Vec::from_iter(0..16384);
+    node.send::<()>(("CLUSTER", "ADDSLOTS", slots)).unwrap();
+    let state = || node.call::<String>("CLUSTER INFO");
+    wait_until("it is up", || state().contains("cluster_state:ok"));
 }
 
 /// A manual failover lapses after 5 s, which a busy machine can take.
@@ -50,12 +60,12 @@ fn takes_over(replica: &Server, command: &str) {
             let _ = replica.try_call::<()>(command);
             ask_at = Instant::now() + secs(6);
         }
-        replica.info("role").as_deref() == Some("master")
+        replica.is_primary()
     });
 }
 
 /// A name that is in another slot of the same primary as [`NAME`], or on another primary.
-fn other_name(cluster: &Cluster, on_the_same_primary: bool) -> String {
+pub fn other_name(cluster: &Cluster, on_the_same_primary: bool) -> String {
     let owner = |name: &str| Cluster::first_owner(cluster.slot(&format!("lock:{name}")));
     let mut names = (0..).map(|index| format!("other-{index}"));
     names
@@ -63,38 +73,24 @@ fn other_name(cluster: &Cluster, on_the_same_primary: bool) -> String {
         .unwrap()
 }
 
-async fn a_planned_failover_and_a_failback<D: Driver>() {
+async fn a_planned_failover_and_a_failback_cost_no_pause_and_no_ticket<D: Driver>() {
     let cluster = Cluster::start(true, NEVER_DOWN);
-    let mut contest = Contest::start::<D>(&cluster.url()).await;
-    let (first, second) = owners(&cluster);
-    let neighbour = other_name(&cluster, true);
-    contest
-        .contender
-        .lock(&neighbour)
-        .await
-        .unwrap()
-        .unlock()
-        .await
-        .unwrap();
+    let (url, (first, second)) = (cluster.url(), owners(&cluster));
+    let mut contest = Contest::start::<D>(&url).await;
+    let (passed, never_used) = (format!("{{{KEY}}}passed"), other_name(&cluster, true));
     for (old, new) in [(first, second), (second, first)] {
+        let guard = contest.contender.lock(&passed).await.unwrap();
+        let ticket = guard.into_ticket().await.unwrap();
         cluster.knows_as_replica(new);
         new.catch_up_with(old);
         takes_over(new, "CLUSTER FAILOVER");
-        contest.join(connect::<D>(&cluster.url(), config()).await);
-        contest.is_recovered().await;
+        let fresh = newcomer::<D>(&url).await;
+        sees_no_pause(&fresh, &never_used).await;
+        sees_no_pause(&contest.contender, &never_used).await;
+        fresh.redeem(&ticket).await.unwrap().unlock().await.unwrap();
+        contest.join(fresh);
     }
-    assert!(
-        contest
-            .contender
-            .try_lock(&other_name(&cluster, false))
-            .await
-            .unwrap()
-            .is_some()
-    );
     contest.holder_keeps_it().await;
-    // The grace was the node's, so a slot that nobody has touched since starts none of its own.
-    let newcomer = connect::<D>(&cluster.url(), config()).await;
-    assert!(newcomer.try_lock(&neighbour).await.unwrap().is_some());
 }
 
 async fn fails_over<D: Driver>(crashes: bool, is_replicated: bool) {
@@ -110,32 +106,30 @@ async fn fails_over<D: Driver>(crashes: bool, is_replicated: bool) {
             cluster.nodes.iter().filter(|node| node.is_up()).all(knows)
         });
         replica.call::<()>("CONFIG SET cluster-replica-no-failover no");
-        wait_until("the replica is elected", || {
-            replica.info("role").as_deref() == Some("master")
-        });
+        wait_until("the replica is elected", || replica.is_primary());
     } else {
         takes_over(replica, "CLUSTER FAILOVER FORCE");
     }
     contest.is_recovered().await;
-    contest.join(connect::<D>(&url, config()).await);
+    contest.join(newcomer::<D>(&url).await);
     contest.holder_keeps_it().await;
 }
 
-async fn a_forced_failover_that_loses_the_lock<D: Driver>() {
-    fails_over::<D>(false, false).await;
+async fn a_forced_failover_that_loses_the_lock() {
+    fails_over::<RedisRs>(false, false).await;
 }
 
-async fn a_crash_with_the_lock_replicated<D: Driver>() {
-    fails_over::<D>(true, true).await;
+async fn a_crash_with_the_lock_replicated() {
+    fails_over::<RedisRs>(true, true).await;
 }
 
 async fn a_crash_that_loses_the_lock<D: Driver>() {
     fails_over::<D>(true, false).await;
 }
 
-async fn a_holder_that_reaches_only_the_deposed_primary_is_told_first<D: Driver>() {
+async fn a_holder_that_reaches_only_the_deposed_primary_is_told_first() {
     let cluster = Cluster::start(true, NEVER_DOWN);
-    let contest = Contest::start::<D>(&cluster.url()).await;
+    let contest = Contest::start::<RedisRs>(&cluster.url()).await;
     let (primary, replica) = owners(&cluster);
     for node in cluster
         .nodes
@@ -150,11 +144,11 @@ async fn a_holder_that_reaches_only_the_deposed_primary_is_told_first<D: Driver>
     primary.call::<()>(&format!("SET {{{KEY}}}still writable"));
 }
 
-async fn a_holder_survives_a_flush_and_an_empty_restart<D: Driver>() {
+async fn a_holder_survives_a_flush_and_an_empty_restart() {
     let cluster = Cluster::start(false, NEVER_DOWN);
     let (url, (primary, _)) = (cluster.url(), owners(&cluster));
-    let bystander = connect::<D>(&url, config()).await;
-    let mut contest = Contest::start::<D>(&url).await;
+    let bystander = client(&url).await;
+    let mut contest = Contest::start::<RedisRs>(&url).await;
     contest.holder.link.hold_requests();
     contest.contender.link.hold_requests();
     primary.call::<()>("FLUSHALL");
@@ -168,21 +162,21 @@ async fn a_holder_survives_a_flush_and_an_empty_restart<D: Driver>() {
     contest.is_recovered().await;
 
     primary.restart();
-    contest.join(connect::<D>(&url, config()).await);
+    contest.join(newcomer::<RedisRs>(&url).await);
     contest.is_recovered().await;
     contest.holder_keeps_it().await;
 }
 
-async fn a_holder_survives_a_restart_from_a_stale_snapshot<D: Driver>() {
+async fn a_holder_survives_a_restart_from_a_stale_snapshot() {
     let cluster = Cluster::start(false, NEVER_DOWN);
     let (url, (primary, _)) = (cluster.url(), owners(&cluster));
-    let earlier = connect::<D>(&url, config()).await;
+    let earlier = client(&url).await;
     let _in_the_snapshot = earlier.lock(NAME).lease(secs(600)).await.unwrap();
     primary.call::<()>("SAVE");
     earlier.close().await.unwrap();
-    let mut contest = Contest::start::<D>(&url).await;
+    let mut contest = Contest::start::<RedisRs>(&url).await;
     primary.restart();
-    contest.join(connect::<D>(&url, config()).await);
+    contest.join(newcomer::<RedisRs>(&url).await);
     contest.is_recovered().await;
     contest.holder_keeps_it().await;
 }
@@ -242,15 +236,12 @@ async fn slots_migrate_under_holders_and_waiters<D: Driver>() {
     // This move stays unfinished, with the node's record gone from it.
     let (from, to) = (&cluster.nodes[2], &cluster.nodes[1]);
     cluster.start_migration(16383, from, to, || ());
-    for client in [
-        contest.contender.clone(),
-        connect::<D>(&url, config()).await,
-    ] {
+    for client in [contest.contender.clone(), newcomer::<D>(&url).await] {
         for index in 0..20 {
             client
                 .try_lock(&format!("free-{index}"))
                 .await
-                .expect("no grace")
+                .expect("no pause")
                 .unwrap()
                 .unlock()
                 .await

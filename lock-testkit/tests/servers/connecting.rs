@@ -2,9 +2,10 @@
 
 use distlock::prelude::*;
 use distlock::{Config, Error, FredLock, RedisLock};
-use lock_testkit::servers::{Port, Server, start_many, wait_until};
+use lock_testkit::servers::{Port, Server};
 use lock_testkit::{LEASE, stays_held};
 
+use crate::cluster::takes_every_slot;
 use crate::contest::*;
 use crate::support::Driver;
 use crate::support::tls::{MutualTls, tls_config};
@@ -13,7 +14,7 @@ on_each_driver![
     what_people_type_works,
     a_wrong_password_is_refused_and_never_shown,
     a_server_that_is_down_is_unreachable,
-    a_replica_is_refused,
+    a_replica_is_refused_even_if_it_accepts_writes,
     tls_checks_both_sides,
     tls_reaches_a_cluster,
     tls_reaches_a_sentinel_and_its_primary,
@@ -54,7 +55,8 @@ async fn what_people_type_works<D: Driver>() {
 async fn a_wrong_password_is_refused_and_never_shown<D: Driver>() {
     let server = Server::start_with("requirepass right-secret");
     let connect = async |login: &str| {
-        distlock::connect(&D::url(&format!("redis://{login}{}", server.address()))).await
+        let url = D::url(&format!("redis://{login}{}", server.address()));
+        distlock::connect_with(&url, no_grace()).await
     };
     for login in ["", ":wrong-secret@", "nobody:wrong-secret@"] {
         let error = connect(login).await.unwrap_err();
@@ -98,10 +100,9 @@ async fn a_server_that_is_down_is_unreachable<D: Driver>() {
     }
 }
 
-async fn a_replica_is_refused<D: Driver>() {
-    let servers = start_many(2, |_| Server::start());
-    servers[1].call::<()>(&format!("REPLICAOF 127.0.0.1 {}", servers[0].port()));
-    servers[1].catch_up_with(&servers[0]);
+async fn a_replica_is_refused_even_if_it_accepts_writes<D: Driver>() {
+    let servers = primary_and_replica();
+    servers[1].call::<()>("CONFIG SET replica-read-only no");
     for url in [servers[1].url(), crate::support::quorum_url(&servers)] {
         let error = distlock::connect(&D::url(&url)).await.unwrap_err();
         let names_it =
@@ -115,7 +116,7 @@ async fn a_replica_is_refused<D: Driver>() {
 
 async fn tls_checks_both_sides<D: Driver>() {
     let (ours, theirs) = (MutualTls::start(), MutualTls::start());
-    let connect = async |url: &str| distlock::connect_with(&D::url(url), config()).await;
+    let connect = async |url: &str| distlock::connect_with(&D::url(url), no_grace()).await;
     let url = ours.url();
     assert!(connect(&url).await.is_ok());
 
@@ -147,14 +148,8 @@ async fn tls_checks_both_sides<D: Driver>() {
 }
 
 async fn tls_reaches_a_cluster<D: Driver>() {
-    let bus = Port::reserve();
-    let node = MutualTls::start_with(&format!(
-        "cluster-enabled yes\ncluster-port {}\ntls-cluster yes",
-        bus.number
-    ));
-    node.server.call::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
-    let state = || node.server.call::<String>("CLUSTER INFO");
-    wait_until("it is up", || state().contains("cluster_state:ok"));
+    let node = MutualTls::start_with("cluster-enabled yes\ntls-cluster yes");
+    takes_every_slot(&node.server);
     locks_on::<D>(&node.url().replace("://", "-cluster://"), &node.server).await;
 }
 
@@ -180,7 +175,9 @@ async fn tls_reaches_a_sentinel_and_its_primary<D: Driver>() {
 }
 
 async fn locks_on<D: Driver>(url: &str, server: &Server) {
-    let locks = distlock::connect(&D::url(url)).await.unwrap();
+    let locks = distlock::connect_with(&D::url(url), no_grace())
+        .await
+        .unwrap();
     let guard = locks.lock(NAME).await.unwrap();
     assert_eq!(server.traces(NAME), [KEY]);
     guard.unlock().await.unwrap();
@@ -236,12 +233,9 @@ fn a_client_outlives_the_runtime_that_it_connected_on() {
             .unwrap()
     };
     for driver in ["redis", "fred"] {
-        let locks = runtime()
-            .block_on(distlock::connect(&format!(
-                "{}?driver={driver}",
-                server.url()
-            )))
-            .unwrap();
+        let url = format!("{}?driver={driver}", server.url());
+        let connects = distlock::connect_with(&url, no_grace().own_thread(false));
+        let locks = runtime().block_on(connects).unwrap();
         let guard = runtime()
             .block_on(async { locks.lock(NAME).lease(2 * LEASE).await })
             .unwrap();
@@ -283,12 +277,10 @@ fn the_adapters_take_their_drivers_own_settings_for_sentinel_and_cluster() {
                 server,
                 ..Default::default()
             };
-            let on_redis = RedisLock::from_topology(topology, Config::default())
+            let on_redis = RedisLock::from_topology(topology, no_grace())
                 .await
                 .unwrap();
-            let on_fred = FredLock::from_config(settings, Config::default())
-                .await
-                .unwrap();
+            let on_fred = FredLock::from_config(settings, no_grace()).await.unwrap();
             for name in ["a", "b", "c", "d"] {
                 let _guard = on_redis.lock(name).await.unwrap();
                 assert!(on_fred.try_lock(name).await.unwrap().is_none());

@@ -5,20 +5,29 @@ use std::time::Duration;
 
 use distlock::prelude::*;
 use distlock::{Config, Error, Guard};
-use lock_core::Engine;
-use lock_testkit::servers::Server;
+use futures_util::future::join_all;
+use lock_core::{Engine, Startup};
+use lock_testkit::servers::{Server, start_many, wait_until};
 use lock_testkit::{Client, Link, eventually, stays_held};
 use tokio::task::JoinSet;
 
-use crate::support::Driver;
+use crate::support::{Driver, RedisRs};
 
 pub const NAME: &str = "order";
 pub const KEY: &str = "lock:order";
-/// Shorter than the default, yet a holder rides out a restart on a busy machine.
-pub const GRACE: Duration = secs(12);
+/// The default.
+pub const GRACE: Duration = secs(10);
+
+/// No test meets the end of a period of this length, unless it is very unlucky.
+pub const MONTH: Duration = secs(30 * 24 * 3600);
 
 pub fn config() -> Config {
-    Config::default().recovery_grace(GRACE)
+    Config::default()
+}
+
+/// For cases in which no data is lost, so that they need not wait for a new server.
+pub fn no_grace() -> Config {
+    config().recovery_grace(Duration::ZERO)
 }
 
 pub async fn connect<D: Driver>(url: &str, config: Config) -> Client {
@@ -31,13 +40,59 @@ pub async fn connect<D: Driver>(url: &str, config: Config) -> Client {
     Client { locks, link }
 }
 
-/// Waits until `try_lock` reports a grace, and returns what is left of it. The time that a young
-/// server takes to settle is too short to count.
+/// A client with the default settings and the default driver.
+pub async fn client(url: &str) -> Client {
+    connect::<RedisRs>(url, config()).await
+}
+
+pub async fn clients<const N: usize>(url: &str) -> [Client; N] {
+    let clients = join_all([url; N].map(client)).await;
+    clients.try_into().unwrap()
+}
+
+/// A client that has never seen the server, and whose `connect` does not wait for a pause to end.
+pub async fn newcomer<D: Driver>(url: &str) -> Client {
+    connect::<D>(url, config().startup(Startup::SkipPause)).await
+}
+
+/// Waits until the server grants locks.
+pub async fn pause_ends(client: &Client) {
+    let guard = client.lock("unused").wait(3 * GRACE).await.unwrap();
+    guard.unlock().await.unwrap();
+}
+
+/// What `try_lock` says, as soon as `client` reaches the server.
+pub async fn first_answer(client: &Client, name: &str) -> distlock::Result<Option<Guard>> {
+    let mut answer = Ok(None);
+    eventually("the server answers", async || {
+        answer = client.try_lock(name).await;
+        !answer.as_ref().is_err_and(Error::is_unreachable)
+    })
+    .await;
+    answer
+}
+
+/// The first answer that `client` gets for `name` is a grant.
+pub async fn sees_no_pause(client: &Client, name: &str) {
+    let guard = first_answer(client, name).await.expect(name).expect(name);
+    guard.unlock().await.unwrap();
+}
+
+/// The first answer that `client` gets for `name` is a pause that has only just begun.
+pub async fn sees_full_pause(client: &Client, name: &str) {
+    let answer = first_answer(client, name).await;
+    assert!(
+        matches!(answer, Err(Error::Recovering { remaining }) if remaining > GRACE / 2),
+        "{name}: {answer:?}"
+    );
+}
+
+/// Waits until `try_lock` reports a pause, and returns what is left of it.
 pub async fn sees_grace(client: &Client, name: &str) -> Duration {
     let mut left = None;
-    eventually("a grace is running", async || {
+    eventually("a pause is running", async || {
         if let Err(Error::Recovering { remaining }) = client.try_lock(name).await {
-            left = Some(remaining).filter(|left| *left > secs(3));
+            left = Some(remaining);
         }
         left.is_some()
     })
@@ -107,7 +162,7 @@ impl Contest {
         });
     }
 
-    /// Waits until the holder has been confirmed again, by a server that is in a grace.
+    /// Waits until the holder has been confirmed again, by a server that is paused.
     pub async fn is_recovered(&self) {
         sees_grace(&self.contender, NAME).await;
         eventually("the holder is confirmed", async || {
@@ -116,7 +171,7 @@ impl Contest {
         .await;
     }
 
-    /// The holder keeps its lock past the end of the grace, and then the rivals get it.
+    /// The holder keeps its lock past the end of the pause, and then the rivals get it.
     pub async fn holder_keeps_it(mut self) {
         stays_held(&self.guard, GRACE + secs(1)).await;
         assert!(self.rivals.try_join_next().is_none(), "a rival entered");
@@ -160,4 +215,20 @@ pub fn stop_replication(primary: &Server, replica: &Server) {
     replica.catch_up_with(primary);
     replica.call::<()>("CONFIG SET masterauth wrong");
     primary.call::<()>("CLIENT KILL TYPE replica");
+}
+
+/// A primary, and a replica that has caught up with it.
+pub fn primary_and_replica() -> [Server; 2] {
+    let [primary, replica] = start_many(2, |_| Server::start()).try_into().unwrap();
+    replica.replicate(&primary);
+    [primary, replica]
+}
+
+/// Blocks until a pause that counts from the start of `server` is over.
+pub fn outlives(server: &Server, grace: Duration) {
+    // Uptime is in whole seconds, so a client allows for one more.
+    wait_until("the server's start is long ago", || {
+        let uptime = server.info("uptime_in_seconds").unwrap();
+        secs(uptime.parse().unwrap()) > grace + secs(1)
+    });
 }

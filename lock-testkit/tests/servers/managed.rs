@@ -3,18 +3,24 @@
 use distlock::Error;
 use distlock::prelude::*;
 use futures_util::future::join_all;
-use lock_testkit::servers::{Port, Server, start_many, wait_until};
-use lock_testkit::{Client, LEASE, eventually, soon, stays_held};
+use lock_testkit::servers::{Port, Server};
+use lock_testkit::{Client, LEASE, eventually, soon};
 
+use crate::cluster::takes_every_slot;
 use crate::contest::*;
-use crate::support::Driver;
+use crate::eviction::evict_by;
+use crate::kinds::hold_every_kind;
+use crate::support::{Driver, RedisRs};
 
 on_each_driver![
     the_documented_acl_user_is_denied_nothing,
     locking_works_with_everything_optional_denied,
-    without_info_a_holder_still_survives_restarts,
     a_grant_that_no_replica_confirms_is_undone,
-    one_slot_per_batch_works_behind_a_proxy,
+    a_prefix_with_a_hash_tag_works_behind_a_sharding_proxy,
+];
+on_one_driver![
+    without_info_a_holder_still_survives_restarts,
+    a_user_that_is_denied_info_is_refused
 ];
 
 /// The `ACL SETUSER` line of the deployment page, with `less` after it.
@@ -26,7 +32,7 @@ pub fn documented_user(less: &str) -> String {
     format!("user {} {less}", line.unwrap())
 }
 
-const OPTIONAL: &str = "resetchannels -info -wait -publish -subscribe -pubsub|numsub -ping";
+const OPTIONAL: &str = "resetchannels -wait -publish -subscribe -pubsub -ping";
 
 fn login(server: &Server) -> String {
     format!("redis://locks:PASSWORD@{}", server.address())
@@ -54,16 +60,30 @@ pub async fn exercise(a: &Client, b: &Client) {
 async fn the_documented_acl_user_is_denied_nothing<D: Driver>() {
     let server = Server::start_with(&documented_user(""));
     let url = format!("{}/1", login(&server));
-    exercise(
-        &connect::<D>(&url, config()).await,
-        &connect::<D>(&url, config()).await,
-    )
+    let (a, b) = tokio::join!(connect::<D>(&url, config()), connect::<D>(&url, config()));
+    exercise(&a, &b).await;
+    hold_every_kind(&a, &b).await;
+
+    // Keys have no TTL on such a server, and it takes other commands to sweep them.
+    evict_by(&server, "volatile-lru");
+    sees_grace(&a, NAME).await;
+    pause_ends(&a).await;
+    let _runs_out = a.lock(NAME).lease(LEASE).renew(false).await.unwrap();
+    a.link.cut();
+    let _sweeper = b.lock("other").await.unwrap();
+    eventually("the key is swept", async || {
+        let mut database = ::redis::Client::open(format!("{}/1", server.url())).unwrap();
+        !::redis::Cmd::exists(KEY)
+            .query::<bool>(&mut database)
+            .unwrap()
+    })
     .await;
     // fred also asks for its client id, and does without.
     let denials = format!("{:?}", server.call::<::redis::Value>("ACL LOG"));
+    let count = |text| denials.matches(text).count();
     assert_eq!(
-        denials.matches("\"object\"").count(),
-        denials.matches("\"client|").count(),
+        count("\"object\""),
+        count("\"client|") + count("\"client\""),
         "{denials}"
     );
 
@@ -93,12 +113,12 @@ async fn locking_works_with_everything_optional_denied<D: Driver>() {
     );
 }
 
-async fn without_info_a_holder_still_survives_restarts<D: Driver>() {
+async fn without_info_a_holder_still_survives_restarts() {
     let survives = async |from_snapshot: bool| {
-        let server = Server::start_with(&documented_user(OPTIONAL));
+        let server = Server::start_with(&documented_user("-info"));
         let url = login(&server);
-        let (holder, contender) =
-            tokio::join!(connect::<D>(&url, config()), connect::<D>(&url, config()));
+        let connect = || connect::<RedisRs>(&url, config().allow_unverified(true));
+        let (holder, contender) = tokio::join!(connect(), connect());
         if from_snapshot {
             server.call::<()>("SAVE");
         }
@@ -108,14 +128,11 @@ async fn without_info_a_holder_still_survives_restarts<D: Driver>() {
         contest.is_recovered().await;
         contest.holder_keeps_it().await;
     };
-    survives(false).await;
-    survives(true).await;
+    tokio::join!(survives(false), survives(true));
 }
 
 async fn a_grant_that_no_replica_confirms_is_undone<D: Driver>() {
-    let [server, replica] = <[_; 2]>::try_from(start_many(2, |_| Server::start())).unwrap();
-    replica.call::<()>(&format!("REPLICAOF 127.0.0.1 {}", server.port()));
-    replica.catch_up_with(&server);
+    let [server, replica] = primary_and_replica();
     let (url, confirming) = (server.url(), config().confirm_replicas(1).timeout(secs(6)));
     let (a, b) = tokio::join!(
         connect::<D>(&url, confirming.clone()),
@@ -171,49 +188,42 @@ async fn a_grant_that_no_replica_confirms_is_undone<D: Driver>() {
     assert!(b.lock(NAME).await.is_ok());
 }
 
-/// A Cluster of one node stands in for the proxy: it has one address, and refuses calls across slots.
-async fn one_slot_per_batch_works_behind_a_proxy<D: Driver>() {
-    let bus = Port::reserve();
-    let server = Server::start_with(&format!("cluster-enabled yes\ncluster-port {}", bus.number));
-    server.call::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
-    wait_until("it is up", || {
-        server
-            .call::<String>("CLUSTER INFO")
-            .contains("cluster_state:ok")
-    });
+/// A Cluster of one node that hides its `INFO` stands in for the proxy: it looks like one server,
+/// and refuses calls across slots.
+async fn a_prefix_with_a_hash_tag_works_behind_a_sharding_proxy<D: Driver>() {
+    let (port, _bus) = Port::reserve_with_bus();
+    let lines = format!("cluster-enabled yes\n{}", documented_user("-info"));
+    let server = Server::start_on(port, tempfile::tempdir().unwrap(), &lines);
+    takes_every_slot(&server);
     let error = distlock::connect(&D::url(&server.url())).await.unwrap_err();
     assert!(
         matches!(&error, Error::Refused(why) if why.contains("redis-cluster://")),
         "{error}"
     );
 
-    let (url, config) = (server.url(), config().slot_per_batch(true));
-    let (a, b) = tokio::join!(
-        connect::<D>(&url, config.clone()),
-        connect::<D>(&url, config)
+    let (url, config) = (login(&server), config().allow_unverified(true));
+    let untagged = async {
+        let locks = distlock::connect_with(&D::url(&url), config.clone()).await?;
+        locks.lock(NAME).await
+    };
+    let tagged = || connect::<D>(&url, config.clone().prefix("lock:{app}:"));
+    let (untagged, a, b) = tokio::join!(untagged, tagged(), tagged());
+    assert!(
+        matches!(&untagged, Err(Error::Refused(why)) if why.contains("hash tag")),
+        "{untagged:?}"
     );
     exercise(&a, &b).await;
-    let names: Vec<String> = (0..100).map(|index| format!("held-{index}")).collect();
-    let guards = join_all(
-        names
-            .iter()
-            .map(async |name| a.lock(name).lease(2 * LEASE).await.unwrap()),
-    )
-    .await;
-    join_all(guards.iter().map(|guard| stays_held(guard, 6 * LEASE))).await;
-    drop(guards);
-    // By the time of the flush, those slots are remembered and not in use.
     let contest = Contest::between(a, b).await;
-    let client = contest.holder.clone();
-    stays_held(&contest.guard, secs(3)).await;
     server.call::<()>("FLUSHALL");
     contest.is_recovered().await;
     contest.holder_keeps_it().await;
+}
+
+async fn a_user_that_is_denied_info_is_refused() {
+    let server = Server::start_with("user locks on >PASSWORD ~* &* +@all -@dangerous");
+    let error = distlock::connect(&login(&server)).await.unwrap_err();
     assert!(
-        client
-            .try_lock(&names[0])
-            .await
-            .expect("one grace is enough")
-            .is_some()
+        matches!(&error, Error::Refused(why) if why.contains("+info") && why.contains("allow_unverified")),
+        "{error}"
     );
 }

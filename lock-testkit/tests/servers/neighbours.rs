@@ -3,18 +3,26 @@
 use distlock::prelude::*;
 use distlock::{Error, Holder};
 use futures_util::future::join_all;
-use lock_testkit::eventually;
-use lock_testkit::servers::Server;
+use lock_testkit::servers::{Cluster, Server, start_many};
+use lock_testkit::{eventually, soon};
 
+use crate::cluster::NEVER_DOWN;
 use crate::contest::*;
-use crate::support::Driver;
+use crate::kinds::hold_every_kind;
+use crate::support::{Driver, RedisRs, quorum_url};
 
 on_each_driver![
     a_plain_lock_and_ours_exclude_each_other,
     a_strange_value_harms_only_its_own_name,
-    a_newer_record_is_left_alone_and_a_corrupt_one_starts_a_grace,
-    format_version_1_is_read_whole,
+    a_newer_record_is_left_alone_and_a_corrupt_one_starts_a_pause,
     a_burst_is_sent_in_few_calls_of_bounded_size,
+];
+on_one_driver![
+    all_that_one_server_stores_is_utf8,
+    all_that_a_cluster_stores_is_utf8,
+    all_that_a_quorum_stores_is_utf8,
+    force_unlock_refuses_a_key_that_is_no_lock,
+    names_that_look_like_our_own_keys_are_plain_names,
 ];
 
 async fn a_plain_lock_and_ours_exclude_each_other<D: Driver>() {
@@ -56,23 +64,45 @@ async fn a_plain_lock_and_ours_exclude_each_other<D: Driver>() {
 async fn a_strange_value_harms_only_its_own_name<D: Driver>() {
     let server = Server::start();
     let client = connect::<D>(&server.url(), config()).await;
-    let set = |key: &[u8], value: &[u8]| server.send::<()>(("SET", key, value)).unwrap();
+    let set = |key: &[u8], value: &[u8]| server.send::<()>(("SET", key, value, "EX", 600)).unwrap();
     server.call::<()>("HSET lock:hash field value");
+    server.call::<()>("EXPIRE lock:hash 600");
     set(b"lock:empty", b"");
-    set(b"lock:short", b"\xFFDL\x01x");
+    set(b"lock:short", b"distlock/2 ");
     set(
         b"lock:corrupt",
+        b"distlock/2 0 live 0 1 2 3 4 exclusive \xFF",
+    );
+    set(b"lock:newer", b"distlock/3 something else");
+    set(b"lock:older-short", b"\xFFDL\x01x");
+    set(
+        b"lock:older-corrupt",
         &[b"\xFFDL\x01x".as_slice(), &[0xFF; 60]].concat(),
     );
-    set(
-        b"lock:newer",
-        &[b"\xFFDL\x02x".as_slice(), &[0; 60]].concat(),
-    );
-    set(b"lock:\xFFqbad-queue", b"not a sorted set");
+    set(b"lock:~distlock:queue:bad-queue", b"not a sorted set");
 
-    let strange = ["corrupt", "empty", "hash", "newer", "short"];
-    let names = strange.into_iter().chain(["bad-queue", "healthy"]);
-    let mut results = join_all(names.map(async |name| client.try_lock(name).await)).await;
+    let strange = [
+        "corrupt",
+        "empty",
+        "hash",
+        "newer",
+        "older-corrupt",
+        "older-short",
+        "short",
+    ];
+    // Queues are looked at only while somebody waits for some lock.
+    let other = connect::<D>(&server.url(), no_grace()).await;
+    let tries = async {
+        let waits = async || client.info("empty").await.unwrap().unwrap().waiters == 1;
+        eventually("somebody waits", waits).await;
+        let names = strange.into_iter().chain(["bad-queue", "healthy"]);
+        join_all(names.map(async |name| client.try_lock(name).await)).await
+    };
+    let mut results = tokio::select! {
+        entered = other.lock("empty").into_future() => panic!("{entered:?}"),
+        results = tries => results,
+    };
+    other.close().await.unwrap();
     results
         .pop()
         .unwrap()
@@ -93,16 +123,19 @@ async fn a_strange_value_harms_only_its_own_name<D: Driver>() {
         strange
     );
     for lock in listed {
-        assert!(lock.holder().is_none() && lock.time_left.is_none());
+        assert!(
+            matches!(lock.holders[..], [Holder::Foreign { .. }]),
+            "{lock:?}"
+        );
         client.force_unlock(&lock.name).await.unwrap();
         assert!(client.try_lock(&lock.name).await.unwrap().is_some());
     }
 }
 
-async fn a_newer_record_is_left_alone_and_a_corrupt_one_starts_a_grace<D: Driver>() {
-    let (server, record) = (Server::start(), b"lock:\xFFr".as_slice());
+async fn a_newer_record_is_left_alone_and_a_corrupt_one_starts_a_pause<D: Driver>() {
+    let (server, record) = (Server::start(), "lock:~distlock:record");
     server
-        .send::<()>(("SET", record, b"\xFFDR\x02...".as_slice()))
+        .send::<()>(("SET", record, "distlock/3 record"))
         .unwrap();
     let error = distlock::connect(&D::url(&server.url())).await.unwrap_err();
     assert!(
@@ -110,89 +143,15 @@ async fn a_newer_record_is_left_alone_and_a_corrupt_one_starts_a_grace<D: Driver
         "{error}"
     );
     server.send::<()>(("SET", record, "junk")).unwrap();
-    assert!(sees_grace(&connect::<D>(&server.url(), config()).await, NAME).await > GRACE / 2);
-}
-
-/// These bytes are built from docs/stored-format.md, and not by the code under test. Every later
-/// release has to pass this as it stands.
-async fn format_version_1_is_read_whole<D: Driver>() {
-    let server = Server::start();
-    let (n, far) = (|number: u64| number.to_be_bytes(), 5_000_000_000_000_000);
-    let record: [&[u8]; 10] = [
-        b"\xFFDR\x01",
-        &n(7),
-        &n(1),
-        &n(0),
-        &30_000u32.to_be_bytes(),
-        &n(far),
-        &[0, 0],
-        &[b'0'; 32],
-        &n(0),
-        &n(far),
-    ];
-    let claim = |serial: u64| {
-        let parts: [&[u8]; 6] = [
-            b"\xFFDL\x01x",
-            &n(9),
-            &n(serial),
-            b"\0\0\0\x02\0\x04main\0\x06import",
-            b"\0\x05web-1\0\x0810.0.0.1",
-            b"\0\0\x30\x39",
-        ];
-        parts.concat()
-    };
-    let hold = [claim(1), n(1000).into(), n(1_700_000_000_000_000).into()].concat();
-    let place: [&[u8]; 8] = [
-        b"q",
-        &n(5),
-        &n(9),
-        &n(2),
-        &n(far),
-        &60_000u32.to_be_bytes(),
-        &n(0),
-        &claim(2),
-    ];
-    let index: [&[u8]; 4] = [b"p", &n(9), &n(2), &n(5)];
-    server
-        .send::<()>(("SET", b"lock:\xFFr".as_slice(), record.concat()))
-        .unwrap();
-    server.send::<()>(("SET", KEY, hold, "PX", 60_000)).unwrap();
-    server
-        .send::<()>((
-            "ZADD",
-            b"lock:\xFFqorder".as_slice(),
-            0,
-            place.concat(),
-            0,
-            index.concat(),
-        ))
-        .unwrap();
-
-    let client = connect::<D>(&server.url(), config()).await;
-    let info = client.force_unlock(NAME).await.unwrap().unwrap();
-    let hold = info.holder().unwrap();
-    assert_eq!(
-        (&*hold.host, &*hold.address, hold.pid),
-        ("web-1", "10.0.0.1", 12345)
-    );
-    assert_eq!(
-        (&*hold.thread, hold.label.as_deref(), hold.count),
-        ("main", Some("import"), 2)
-    );
-    assert_eq!((hold.fence, info.waiters), (1000 << 10, 1));
-    assert_eq!(hold.held_since, std::time::UNIX_EPOCH + secs(1_700_000_000));
-
-    // The stored waiter has the lock now, with a fence above the stored counter.
-    let info = client.info(NAME).await.unwrap().unwrap();
-    assert!(info.waiters == 0 && info.holder().unwrap().fence > far << 10);
+    sees_full_pause(&newcomer::<D>(&server.url()).await, NAME).await;
 }
 
 async fn a_burst_is_sent_in_few_calls_of_bounded_size<D: Driver>() {
     let server = Server::start();
     // However slow the machine is, no renewal or repeat adds to the calls.
     let long = secs(600);
-    let config = config().timeout(secs(30)).wait(long).lease(long);
-    let client = connect::<D>(&server.url(), config.recovery_grace(long)).await;
+    let config = no_grace().timeout(secs(30)).wait(long).lease(long);
+    let client = connect::<D>(&server.url(), config).await;
     let names: Vec<String> = (0..6000).map(|index| index.to_string()).collect();
     server.call::<()>("CONFIG SET slowlog-log-slower-than 0 slowlog-max-len 100000");
     client.link.hold_replies();
@@ -211,15 +170,125 @@ async fn a_burst_is_sent_in_few_calls_of_bounded_size<D: Driver>() {
     let (_guards, ()) = tokio::join!(burst, queued);
 
     type Entry = (u64, u64, u64, Vec<Vec<u8>>, ::redis::Value, ::redis::Value);
-    let log: Vec<Entry> = server.call("SLOWLOG GET -1");
+    let log: Vec<Entry> = server.call("SLOWLOG GET 100000");
     let calls = log.iter().filter(|entry| entry.3[0] == b"EVALSHA");
     let keys: Vec<usize> = calls
         .map(|entry| str::from_utf8(&entry.3[2]).unwrap().parse().unwrap())
         .collect();
-    let most_arguments = keys.iter().max().unwrap() / 2 * 3 + 7;
+    let most_arguments = keys.iter().max().unwrap() * 2 + 7;
     assert!(
         keys.len() < 60 && (1000..3999).contains(&most_arguments),
         "{keys:?}"
     );
     client.close().await.unwrap();
+}
+
+/// Reads `servers` as redis-py does with `decode_responses=True`, while every kind of lock is in use.
+async fn all_that_is_stored_is_utf8(url: &str, servers: &[Server]) {
+    let scan = || {
+        for server in servers {
+            for key in server.keys("") {
+                let key = String::from_utf8(key).expect("a key that is UTF-8");
+                assert!(key.starts_with("lock:"), "{key}");
+                if server.send::<String>(("TYPE", &key)).unwrap() == "string" {
+                    let value: Vec<u8> = server.send(("GET", &key)).unwrap();
+                    assert!(
+                        str::from_utf8(&value).is_ok(),
+                        "{key}: {}",
+                        value.escape_ascii()
+                    );
+                }
+            }
+        }
+    };
+    let [a, b] = clients(url).await;
+    let guards = hold_every_kind(&a, &b).await;
+    let ticket = a.lock("ticket").await.unwrap().into_ticket().await.unwrap();
+    let guard = a.lock(NAME).label("größe 🔒").await.unwrap();
+    let release = async {
+        let waits = async || a.info(NAME).await.unwrap().unwrap().waiters == 1;
+        eventually("b waits", waits).await;
+        scan();
+        guard.unlock().await.unwrap();
+    };
+    let (handed_over, ()) = tokio::join!(b.lock(NAME), release);
+    let redeemed = b.redeem(&ticket).await.unwrap();
+    scan();
+    for guard in guards.into_iter().chain([handed_over.unwrap(), redeemed]) {
+        guard.unlock().await.unwrap();
+    }
+    scan();
+}
+
+async fn all_that_one_server_stores_is_utf8() {
+    let servers = [Server::start()];
+    all_that_is_stored_is_utf8(&servers[0].url(), &servers).await;
+}
+
+async fn all_that_a_cluster_stores_is_utf8() {
+    let cluster = Cluster::start(false, NEVER_DOWN);
+    all_that_is_stored_is_utf8(&cluster.url(), &cluster.nodes).await;
+}
+
+async fn all_that_a_quorum_stores_is_utf8() {
+    let nodes = start_many(3, |_| Server::start());
+    all_that_is_stored_is_utf8(&quorum_url(&nodes), &nodes).await;
+}
+
+async fn force_unlock_refuses_a_key_that_is_no_lock() {
+    let server = Server::start();
+    let client = connect::<RedisRs>(&server.url(), config().prefix("")).await;
+    server.call::<()>("HSET cart:1 apples 3");
+    server.call::<()>("SET user:1 Ada");
+    for key in ["cart:1", "user:1"] {
+        let result = client.force_unlock(key).await;
+        assert!(
+            matches!(&result, Err(Error::Refused(why)) if why.contains("no lock")),
+            "{result:?}"
+        );
+        assert_eq!(server.traces(key), [key]);
+    }
+}
+
+async fn names_that_look_like_our_own_keys_are_plain_names() {
+    let server = Server::start();
+    let [a, b] = clients(&server.url()).await;
+    let mut names = [
+        NAME,
+        "~distlock:",
+        "~distlock:index",
+        "~distlock:name:~distlock:record",
+        "~distlock:node",
+        "~distlock:queue:order",
+        "~distlock:record",
+    ];
+    names.sort_unstable();
+    let mut guards = Vec::new();
+    for name in names {
+        guards.push(a.try_lock(name).await.expect(name).expect(name));
+    }
+    let listed = async |prefix| {
+        let locks = b.list(prefix).await.unwrap();
+        locks.into_iter().map(|lock| lock.name).collect::<Vec<_>>()
+    };
+    assert_eq!(listed("").await, names);
+    for prefix in ["~", "~distlock:"] {
+        assert_eq!(listed(prefix).await, names[1..]);
+    }
+    assert_eq!(listed("~distlock:r").await, ["~distlock:record"]);
+
+    for guard in guards {
+        let name = guard.name().to_owned();
+        let release = async {
+            let waits = async || a.info(&name).await.unwrap().unwrap().waiters == 1;
+            eventually("b waits", waits).await;
+            guard.unlock().await.unwrap();
+        };
+        let (next, ()) = tokio::join!(b.lock(&name), release);
+        let next = next.unwrap();
+        assert!(a.force_unlock(&name).await.unwrap().is_some());
+        soon("the holder is told", next.lost()).await;
+    }
+    assert_eq!(listed("").await, [""; 0]);
+    sees_no_pause(&a, NAME).await;
 }

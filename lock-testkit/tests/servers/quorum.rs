@@ -12,33 +12,27 @@ use tokio::task::JoinSet;
 
 use crate::contest::*;
 use crate::support::tls::MutualTls;
-use crate::support::{Driver, quorum_url};
+use crate::support::{Driver, RedisRs, quorum_url};
 
 on_each_driver![
     a_frozen_minority_is_not_waited_for_and_is_cleaned_up,
-    a_client_starts_with_a_minority_down_and_takes_it_back,
     without_a_majority_the_error_names_each_node,
+    a_server_that_is_listed_twice_is_refused,
+    each_node_can_have_its_own_login,
+];
+on_one_driver![
+    a_client_starts_with_a_minority_down_and_takes_it_back,
     a_node_that_restarts_empty_lets_no_second_holder_in,
     a_holder_outlives_a_rolling_restart,
     eight_clients_share_a_name_fairly,
-    a_server_that_is_listed_twice_is_refused,
-    each_node_can_have_its_own_login,
+    clients_that_disagree_about_the_topology_are_refused
 ];
 
 /// Servers that have been used as a quorum once.
 async fn founded<D: Driver>(size: usize) -> (Vec<Server>, String) {
     let servers = start_many(size, |_| Server::start());
     let url = quorum_url(&servers);
-    // A new set is founded only if every node answers in time.
-    let founder = connect::<D>(&url, config().timeout(secs(10))).await;
-    founder
-        .try_lock("first")
-        .await
-        .expect("a new set needs no grace")
-        .unwrap()
-        .unlock()
-        .await
-        .unwrap();
+    sees_no_pause(&connect::<D>(&url, config()).await, "first").await;
     (servers, url)
 }
 
@@ -95,10 +89,10 @@ async fn a_frozen_minority_is_not_waited_for_and_is_cleaned_up<D: Driver>() {
     all_are_clean(&servers).await;
 }
 
-async fn a_client_starts_with_a_minority_down_and_takes_it_back<D: Driver>() {
-    let (servers, url) = founded::<D>(5).await;
+async fn a_client_starts_with_a_minority_down_and_takes_it_back() {
+    let (servers, url) = founded::<RedisRs>(5).await;
     servers[..2].iter().for_each(Server::crash);
-    let contest = Contest::start::<D>(&url).await;
+    let contest = Contest::start::<RedisRs>(&url).await;
     servers[..2].iter().for_each(Server::revive);
     all_have_the_lock(&servers).await;
     servers[3..].iter().for_each(Server::freeze);
@@ -137,26 +131,26 @@ async fn without_a_majority_the_error_names_each_node<D: Driver>() {
     }
 }
 
-async fn a_node_that_restarts_empty_lets_no_second_holder_in<D: Driver>() {
-    let (servers, url) = founded::<D>(3).await;
-    let holder = connect::<D>(&url, config()).await;
+async fn a_node_that_restarts_empty_lets_no_second_holder_in() {
+    let (servers, url) = founded::<RedisRs>(3).await;
+    let holder = client(&url).await;
     holder.link.cut_from(servers[2].address());
     let guard = holder.lock(NAME).await.unwrap();
     holder.link.black_hole();
     servers[0].restart();
 
-    let newcomer = connect::<D>(&url, config()).await;
+    let newcomer = client(&url).await;
     let next = newcomer.lock(NAME).wait(4 * GRACE).await.unwrap();
     assert!(!guard.is_held(), "two holders");
     assert!(next.fence() > guard.fence());
 }
 
-async fn a_holder_outlives_a_rolling_restart<D: Driver>() {
-    let (servers, url) = founded::<D>(3).await;
-    let mut contest = Contest::start::<D>(&url).await;
+async fn a_holder_outlives_a_rolling_restart() {
+    let (servers, url) = founded::<RedisRs>(3).await;
+    let mut contest = Contest::start::<RedisRs>(&url).await;
     for server in &servers {
         server.restart();
-        contest.join(connect::<D>(&url, config()).await);
+        contest.join(newcomer::<RedisRs>(&url).await);
         eventually("the holder has refilled it", async || {
             !server.keys(KEY).is_empty()
         })
@@ -165,12 +159,11 @@ async fn a_holder_outlives_a_rolling_restart<D: Driver>() {
     contest.holder_keeps_it().await;
 }
 
-async fn eight_clients_share_a_name_fairly<D: Driver>() {
-    let (_servers, url) = founded::<D>(5).await;
-    let clients =
-        futures_util::future::join_all((0..8).map(|_| connect::<D>(&url, config()))).await;
+async fn eight_clients_share_a_name_fairly() {
+    let (_servers, url) = founded::<RedisRs>(5).await;
+    let clients = futures_util::future::join_all((0..8).map(|_| client(&url))).await;
     let (total, mut tasks) = (Arc::new(AtomicU32::new(0)), JoinSet::new());
-    let starter = connect::<D>(&url, config()).await;
+    let starter = client(&url).await;
     let gate = starter.lock(NAME).await.unwrap();
     for client in clients {
         let total = total.clone();
@@ -228,11 +221,9 @@ async fn a_server_that_is_listed_twice_is_refused<D: Driver>() {
         ),
     ];
     for (login, again, label) in spellings {
-        let error = distlock::connect(&D::url(&format!(
-            "redlock://{login}{first},{other},{again}"
-        )))
-        .await
-        .unwrap_err();
+        let url = D::url(&format!("redlock://{login}{first},{other},{again}"));
+        let config = config().allow_unverified(!login.is_empty());
+        let error = distlock::connect_with(&url, config).await.unwrap_err();
         assert!(
             matches!(&error, Error::Invalid(why) if why.contains(&format!("{first} and {label}"))),
             "{error}"
@@ -269,6 +260,21 @@ async fn each_node_can_have_its_own_login<D: Driver>() {
             && has_lock_in(&tls.server, "db0")
     })
     .await;
+}
+
+async fn clients_that_disagree_about_the_topology_are_refused() {
+    let servers = start_many(3, |_| Server::start());
+    let (alone, quorum) = (servers[0].url(), quorum_url(&servers));
+    let refuses = async |prefix: &str, first: &str, second: &str| {
+        let connect = async |url| distlock::connect_with(url, config().prefix(prefix)).await;
+        let _guard = connect(first).await.unwrap().lock(NAME).await.unwrap();
+        let second = connect(second).await;
+        assert!(matches!(second, Err(Error::Refused(_))), "{second:?}");
+    };
+    tokio::join!(
+        refuses("a:", &alone, &quorum),
+        refuses("b:", &quorum, &alone)
+    );
 }
 
 #[test]

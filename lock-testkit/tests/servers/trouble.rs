@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use distlock::Error;
 use distlock::prelude::*;
-use distlock::{Config, Error};
 use futures_util::future::join_all;
 use lock_testkit::servers::Server;
-use lock_testkit::{eventually, soon};
+use lock_testkit::{eventually, soon, stays_held};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::contest::*;
@@ -21,9 +21,8 @@ on_each_driver![
     a_request_that_arrives_after_its_time_takes_nothing,
     a_slow_link_gives_no_guard_that_is_nearly_over,
     out_of_memory_refuses_only_acquisitions,
-    a_server_that_may_evict_is_refused,
-    with_eviction_allowed_the_holder_sees_its_loss,
 ];
+on_one_driver![a_holder_rides_out_seven_seconds_of_silence];
 
 async fn every_operation_survives_a_script_flush<D: Driver>() {
     let server = Server::start();
@@ -69,6 +68,16 @@ async fn a_silent_connection_is_replaced<D: Driver>() {
     contest.holder_keeps_it().await;
 }
 
+async fn a_holder_rides_out_seven_seconds_of_silence() {
+    let server = Server::start();
+    let holder = client(&server.url()).await;
+    let guard = holder.lock(NAME).await.unwrap();
+    holder.link.black_hole();
+    stays_held(&guard, secs(7)).await;
+    holder.link.heal();
+    stays_held(&guard, GRACE / 2).await;
+}
+
 async fn a_subscriber_that_is_cut_comes_back<D: Driver>() {
     let server = Server::start();
     let contest = Contest::start::<D>(&server.url()).await;
@@ -102,7 +111,9 @@ async fn waiting_takes_no_subscription_and_little_processor_time<D: Driver>() {
     let (_guard, url) = (holder.lock(NAME).await.unwrap(), D::url(&server.url()));
     let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
     let wait_in_vain = async move {
-        let locks = distlock::connect_with(&url, config()).await.unwrap();
+        let locks = distlock::connect_with(&url, config().own_thread(false))
+            .await
+            .unwrap();
         let before = used();
         let result = locks.lock(NAME).wait(secs(5)).await;
         assert!(matches!(result, Err(Error::Timeout { .. })), "{result:?}");
@@ -119,7 +130,7 @@ async fn waiting_takes_no_subscription_and_little_processor_time<D: Driver>() {
 async fn a_request_that_arrives_after_its_time_takes_nothing<D: Driver>() {
     let server = Server::start();
     let client = connect::<D>(&server.url(), config()).await;
-    let writes = || server.info("cmdstat_set");
+    let writes = || server.info("cmdstat_setrange");
     client.link.hold_requests();
     assert!(client.try_lock(NAME).await.unwrap_err().is_unreachable());
     // With the client gone, nothing cleans up after the request.
@@ -178,35 +189,4 @@ async fn out_of_memory_refuses_only_acquisitions<D: Driver>() {
     assert_eq!(server.traces(NAME), [""; 0]);
     server.call::<()>("CONFIG SET maxmemory 0");
     assert!(other.try_lock(NAME).await.unwrap().is_some());
-}
-
-async fn a_server_that_may_evict_is_refused<D: Driver>() {
-    let server = Server::start_with("maxmemory 100mb\nmaxmemory-policy volatile-lru");
-    let url = D::url(&server.url());
-    let error = distlock::connect(&url).await.unwrap_err();
-    let gives_the_fix = |why: &str| {
-        ["volatile-lru", "noeviction", "allow_eviction"]
-            .iter()
-            .all(|word| why.contains(word))
-    };
-    assert!(
-        matches!(&error, Error::Refused(why) if gives_the_fix(why)),
-        "{error}"
-    );
-    server.call::<()>("CONFIG SET maxmemory 0");
-    distlock::connect(&url).await.unwrap();
-}
-
-async fn with_eviction_allowed_the_holder_sees_its_loss<D: Driver>() {
-    let server = Server::start_with("maxmemory 100mb\nmaxmemory-policy volatile-lru");
-    let client = connect::<D>(&server.url(), Config::default().allow_eviction(true)).await;
-    let guard = client.lock(NAME).lease(secs(6)).await.unwrap();
-    server.call::<()>("CONFIG SET maxmemory 1");
-    eventually("the lock is evicted", async || {
-        server.traces(NAME).is_empty()
-    })
-    .await;
-    server.call::<()>("CONFIG SET maxmemory 100mb");
-    soon("the holder is told", guard.lost()).await;
-    assert!(client.lock(NAME).await.unwrap().fence() > guard.fence());
 }

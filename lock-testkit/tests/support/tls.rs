@@ -14,6 +14,8 @@ pub fn tls_config(port: &Port) -> String {
 pub struct MutualTls {
     pub server: Server,
     pub port: Port,
+    /// Where its bus would be, as a Cluster node.
+    _bus: Port,
 }
 
 impl MutualTls {
@@ -23,7 +25,7 @@ impl MutualTls {
 
     /// With more lines in its configuration file.
     pub fn start_with(more: &str) -> Self {
-        let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve());
+        let (folder, (port, _bus)) = (tempfile::tempdir().unwrap(), Port::reserve_with_bus());
         let write = |name: &str, pem| std::fs::write(folder.path().join(name), pem).unwrap();
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -42,7 +44,7 @@ impl MutualTls {
             write(&format!("{side}.key"), key.serialize_pem());
         }
         let server = Server::start_in(folder, &format!("{}\n{more}", tls_config(&port)));
-        Self { server, port }
+        Self { server, port, _bus }
     }
 
     pub fn url(&self) -> String {
