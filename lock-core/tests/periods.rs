@@ -112,3 +112,23 @@ async fn a_finished_period_is_no_holder_and_stays_given_back_once_it_is_broken()
     fleet.server.flush();
     assert_eq!(fleet.run(&locks, DAY).await, Some(0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_a_hold_at_least_has_turned_away_writes_it_back() {
+    let fleet = Fleet::new();
+    let connect = || fleet.client(Config::default());
+    let (holder, witness) = (connect().await, connect().await);
+    drop(holder.lock("a").hold_at_least(secs(60)).await.unwrap());
+    holder.close().await.unwrap();
+    assert!(witness.try_lock("a").await.unwrap().is_none());
+    sleep(secs(1)).await;
+    fleet.server.flush();
+    connect()
+        .await
+        .lock("a")
+        .wait(secs(60))
+        .await
+        .map(drop)
+        .unwrap();
+    assert!(fleet.started.elapsed() >= secs(60));
+}

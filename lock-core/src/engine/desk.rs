@@ -22,6 +22,8 @@ pub struct Desk {
     pub exits: Map<Token, Exit>,
     /// By the heir of their hold's token.
     pub reservations: Map<Token, Remembered>,
+    /// The holders that have been looked at to see whether they are reservations.
+    pub looked_at: Map<Token, ()>,
     /// The pauses that any call has met.
     pub pauses: PauseMeter,
     pub random: fastrand::Rng,
@@ -43,6 +45,7 @@ impl Desk {
             outbox: Vec::new(),
             exits: Map::with_hasher(FixedState::with_seed(context.client)),
             reservations: Map::with_hasher(FixedState::with_seed(context.client)),
+            looked_at: Map::with_hasher(FixedState::with_seed(context.client)),
             pauses: PauseMeter::default(),
             random: fastrand::Rng::with_seed(context.client),
             client: context.client,

@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use super::Engine;
 use super::acquire::wait;
-use super::reservations::Reserved;
 use crate::options::{Patience, ReservedUntil, Terms};
 use crate::recovery::ClockReading;
-use crate::store::{Finished, HoldState, Name, Period, Snapshot, Stored, Token};
+use crate::store::{HoldState, Name, Period, Snapshot, Stored, Token};
 use crate::time::Moment;
 use crate::{Error, Guard, Result, millis, secs};
 
@@ -138,18 +137,7 @@ impl Engine {
             asked,
             arrived: shared.now(),
         };
-        for (token, stored) in &snapshot.holders {
-            if let Stored::Client { stake, fence, .. } = stored
-                && let Some(reservation) = &stake.reservation
-            {
-                let (fence, stake) = (*fence, stake.clone());
-                let reserved = Reserved {
-                    until: clock.arrived + reservation.left,
-                    hold: Finished { fence, stake },
-                };
-                shared.update(|state| state.desk.remember(name, *token, reserved));
-            }
-        }
+        shared.update(|state| state.desk.remember_all(name, &snapshot));
         Ok(Look {
             period: Period::at(clock.time, length),
             snapshot,

@@ -199,7 +199,8 @@ impl Queue {
             Outcome::Granted(fence) => {
                 self.granted(index, Grant { fence, lease, sent }, tenures, desk)
             }
-            Outcome::Busy { ask_in, .. } => {
+            Outcome::Busy { ask_in, holder } => {
+                desk.met(&self.name, holder);
                 place.refused(sent, desk.now + ask_in);
                 self.refused(index, Verdict::Busy, tenures, desk);
             }

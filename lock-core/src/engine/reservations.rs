@@ -2,8 +2,11 @@
 //! loss of data the client puts them back.
 
 use super::desk::Desk;
-use crate::store::{Finished, Name, Op, Outcome, Reservation, Token};
+use crate::store::{Finished, Name, Op, Outcome, Reservation, Snapshot, Stored, Token};
 use crate::time::Moment;
+
+/// Past this many, a ticket or another program's lock may be looked at a second time.
+const MOST_LOOKED_AT: usize = 16 * 1024;
 
 /// A hold that stays taken after its holder has gone.
 #[derive(Clone)]
@@ -38,6 +41,31 @@ impl Desk {
             is_due: false,
         };
         self.reservations.insert(token.heir(), remembered);
+    }
+
+    /// Remembers every reservation in `snapshot`, which has just arrived.
+    pub fn remember_all(&mut self, name: &Name, snapshot: &Snapshot) {
+        for (token, stored) in &snapshot.holders {
+            if let Stored::Client { stake, fence, .. } = stored
+                && let Some(reservation) = &stake.reservation
+            {
+                let (fence, stake) = (*fence, stake.clone());
+                let (until, hold) = (self.now + reservation.left, Finished { fence, stake });
+                self.remember(name, *token, Reserved { until, hold });
+            }
+        }
+    }
+
+    /// A call has found `name` busy. If its `holder` may be a reservation, has that looked at, once.
+    pub fn met(&mut self, name: &Name, holder: Token) {
+        let is_new = holder == holder.heir() && !self.reservations.contains_key(&holder);
+        if is_new && self.looked_at.insert(holder, ()).is_none() {
+            let token = self.new_token();
+            self.send(name, token, Op::Inspect);
+        }
+        if self.looked_at.len() > MOST_LOOKED_AT {
+            self.looked_at.clear();
+        }
     }
 
     /// Somebody has broken the hold on purpose, which gives its period back.

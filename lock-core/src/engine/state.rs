@@ -203,11 +203,11 @@ impl State {
     fn route(&mut self, event: Event) {
         match event {
             Event::Answer(request, outcome) => match request.op {
-                Op::Break | Op::Inspect => {
-                    if let Some(reply) = self.queries.remove(&request.tag) {
-                        let _ = reply.send(outcome);
-                    }
-                }
+                Op::Break | Op::Inspect => match (self.queries.remove(&request.tag), outcome) {
+                    (Some(reply), outcome) => _ = reply.send(outcome),
+                    (None, Outcome::Seen(seen)) => self.desk.remember_all(&request.name, &seen),
+                    (None, _) => {}
+                },
                 Op::Restore(_) => self.desk.restore_answered(request.token, &outcome),
                 Op::Release(_) | Op::Acquire { .. } | Op::Renew { .. } => {
                     let to_line =
@@ -268,6 +268,7 @@ impl State {
             self.queries.shrink_to(IDLE_CAPACITY);
             self.desk.exits.shrink_to(IDLE_CAPACITY);
             self.desk.reservations.shrink_to(IDLE_CAPACITY);
+            self.desk.looked_at = self.desk.new_map();
             self.desk.outbox.shrink_to(IDLE_CAPACITY);
         }
     }
