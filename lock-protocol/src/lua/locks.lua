@@ -236,7 +236,7 @@ end
 -- Shows the holds as they are stored. The client leaves out those that have expired or are void.
 local function inspect()
   read()
-  local waiters, parts = 0, all_holds()
+  local waiters, parts = v1 and #v1.places(key) or 0, all_holds()
   for _, place in ipairs(call('ZRANGEBYLEX', queue, '[q', '(r')) do
     if time_left_of(place) > 0 then waiters = waiters + 1 end
   end
@@ -271,5 +271,8 @@ return settle(function(token, claim, fence, op, flags, lease, reserve, sent, ran
     code, number, bytes = acquire(wanted, op, ARGV[other], lease, fence, flag, stance, sent, rank)
   end
   save(has_new_place)
+  -- Format 1's waiters would be a second late for a lock that one of their own has had.
+  local place = v1 and op == $BREAK and not kind and not closed_for and v1.places(key)[1]
+  if place then tell(v1.hand_over(key, place, next_fence(0))) end
   return code, number, bytes
 end)

@@ -1,4 +1,4 @@
--- Format 1's counter, holds and groups. They are used in place, since its clients may still be
+-- Format 1's counter, holds, groups and queues. They are used in place, since its clients may still be
 -- renewing them. Numbers are big-endian, and docs/stored-format.md has the fields.
 --
 -- Defines: `is_v1` and `load_v1`.
@@ -12,7 +12,7 @@ local function load_v1(now_ms)
   local sub, gsub, format = string.sub, string.gsub, string.format
   local prefix, _, _, tag = unpack_bytes('>I2c0I2c0I2c0Bc0', ARGV[3])
   local record_key, has_record = prefix .. '\255r' .. tag, false
-  local RECORD_BYTES, COUNTER_OFFSET, SHORTEST_HOLD, SHORTEST_SUMMARY = 90, 82, 37, 12
+  local RECORD_BYTES, COUNTER_OFFSET, SHORTEST_HOLD, SHORTEST_SUMMARY, CLAIM_OF_PLACE = 90, 82, 37, 12, 46
   local KINDS = { x = 'exclusive', s = 'shared', p = 'permits' }
   local LETTERS = { exclusive = 'x', shared = 's', permits = 'p' }
   local v1 = {}
@@ -36,9 +36,32 @@ local function load_v1(now_ms)
     return (gsub(hex, '..', function(pair) return string.char(tonumber(pair, 16)) end))
   end
 
+  local function queue_of(key)
+    return prefix .. '\255q' .. tag .. sub(key, #prefix + 1)
+  end
+
+  -- The live places in the queue of the lock at `key`, in order.
+  function v1.places(key)
+    local places, all = {}, try('ZRANGEBYLEX', queue_of(key), '[q', '(r')
+    for _, place in ipairs(all) do
+      if #place > CLAIM_OF_PLACE and unpack_bytes('>I8', place, 26) > now_ms * 1000 then places[#places + 1] = place end
+    end
+    return places
+  end
+
+  -- Gives the free lock at `key` to `place`, for what is left of that. Returns the waiter's token, and
+  -- the message that has it ask for its whole lease.
+  function v1.hand_over(key, place, fence)
+    local rank, token, lapses, lease = unpack_bytes('>c8c16I8I4', place, 2)
+    lease = math.min(lease, math.ceil(lapses / 1000) - now_ms)
+    call('SET', key, sub(place, CLAIM_OF_PLACE) .. pack('>I8I8', fence, now_ms * 1000), 'PX', lease)
+    call('ZREM', queue_of(key), place, 'p' .. token .. rank)
+    return to_hex(token), 'w' .. token
+  end
+
   -- What holders.lua needs for the lock at `key`, and the key of its group's members.
   function v1.codec(key, epoch)
-    local codec, set = { id = to_bytes }, prefix .. '\255q' .. tag .. sub(key, #prefix + 1)
+    local codec, set = { id = to_bytes }, queue_of(key)
 
     local function parse(value, expires)
       local kind = KINDS[sub(value, 5, 5)]

@@ -1,17 +1,16 @@
 //! Stored bytes that every later release has to read. They are built from docs/stored-format.md, and
 //! not by the code under test.
 
-use std::time::UNIX_EPOCH;
-
 use distlock::prelude::*;
 use distlock::{Access, Holder};
 use lock_testkit::servers::Server;
 
 use crate::contest::*;
-use crate::support::RedisRs;
+use crate::support::{Driver, RedisRs};
+
+on_each_driver![format_version_1_is_read_whole];
 
 on_one_driver![
-    a_hold_and_the_counter_of_format_1_are_read_whole,
     groups_of_format_1_are_read_whole,
     a_person_can_read_a_hold_of_format_2,
 ];
@@ -46,24 +45,61 @@ fn server_with_a_record_of_format_1() -> Server {
     server
 }
 
-async fn a_hold_and_the_counter_of_format_1_are_read_whole() {
-    let server = server_with_a_record_of_format_1();
-    let hold: [&[u8]; 8] = [
-        b"\xFFDL\x01x",
-        &n(9),
+/// Every later release has to pass this as it stands.
+async fn format_version_1_is_read_whole<D: Driver>() {
+    let server = Server::start();
+    let (n, far) = (|number: u64| number.to_be_bytes(), 5_000_000_000_000_000);
+    let record: [&[u8]; 10] = [
+        b"\xFFDR\x01",
+        &n(7),
         &n(1),
-        b"\0\0\0\x02\0\x04main\0\x06import",
-        b"\0\x05web-1\0\x0810.0.0.1",
-        b"\0\0\x30\x39",
-        &n(1000),
-        &n(1_700_000_000_000_000),
+        &n(0),
+        &30_000u32.to_be_bytes(),
+        &n(far),
+        &[0, 0],
+        &[b'0'; 32],
+        &n(0),
+        &n(far),
     ];
+    let claim = |serial: u64| {
+        let parts: [&[u8]; 6] = [
+            b"\xFFDL\x01x",
+            &n(9),
+            &n(serial),
+            b"\0\0\0\x02\0\x04main\0\x06import",
+            b"\0\x05web-1\0\x0810.0.0.1",
+            b"\0\0\x30\x39",
+        ];
+        parts.concat()
+    };
+    let hold = [claim(1), n(1000).into(), n(1_700_000_000_000_000).into()].concat();
+    let place: [&[u8]; 8] = [
+        b"q",
+        &n(5),
+        &n(9),
+        &n(2),
+        &n(far),
+        &60_000u32.to_be_bytes(),
+        &n(0),
+        &claim(2),
+    ];
+    let index: [&[u8]; 4] = [b"p", &n(9), &n(2), &n(5)];
     server
-        .send::<()>(("SET", KEY, hold.concat(), "PX", 60_000))
+        .send::<()>(("SET", b"lock:\xFFr".as_slice(), record.concat()))
+        .unwrap();
+    server.send::<()>(("SET", KEY, hold, "PX", 60_000)).unwrap();
+    server
+        .send::<()>((
+            "ZADD",
+            b"lock:\xFFqorder".as_slice(),
+            0,
+            place.concat(),
+            0,
+            index.concat(),
+        ))
         .unwrap();
 
-    let client = newcomer::<RedisRs>(&server.url()).await;
-    assert!(client.try_lock(NAME).await.unwrap().is_none());
+    let client = connect::<D>(&server.url(), config()).await;
     let info = client.force_unlock(NAME).await.unwrap().unwrap();
     let hold = info.holder().unwrap();
     assert_eq!(
@@ -74,9 +110,12 @@ async fn a_hold_and_the_counter_of_format_1_are_read_whole() {
         (&*hold.thread, hold.label.as_deref(), hold.count),
         ("main", Some("import"), 2)
     );
-    assert_eq!(hold.fence, 1000 << 10);
-    assert_eq!(hold.held_since, UNIX_EPOCH + secs(1_700_000_000));
-    assert!(client.lock(NAME).await.unwrap().fence() > FAR << 10);
+    assert_eq!((hold.fence, info.waiters), (1000 << 10, 1));
+    assert_eq!(hold.held_since, std::time::UNIX_EPOCH + secs(1_700_000_000));
+
+    // The stored waiter has the lock now, with a fence above the stored counter.
+    let info = client.info(NAME).await.unwrap().unwrap();
+    assert!(info.waiters == 0 && info.holder().unwrap().fence > far << 10);
 }
 
 async fn groups_of_format_1_are_read_whole() {
@@ -146,7 +185,8 @@ async fn groups_of_format_1_are_read_whole() {
     assert!(gpu.acquire(2).if_free().await.unwrap().is_none());
     client.force_unlock_hold("gpu", 1 << 10).await.unwrap();
     assert!(gpu.acquire(2).if_free().await.unwrap().is_some());
-    assert!(client.read("reader").if_free().await.unwrap().is_some());
+    let reader = client.read("reader").if_free().await.unwrap().unwrap();
+    assert!(reader.fence() > FAR << 10);
 }
 
 async fn a_person_can_read_a_hold_of_format_2() {
