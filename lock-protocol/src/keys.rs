@@ -114,11 +114,6 @@ impl Keys {
         format!("{}{node}", self.prefix)
     }
 
-    /// A pattern for the channels of all clients.
-    pub fn channels(&self, node: &str) -> Vec<u8> {
-        [escape(&self.channel_prefix(node)), b"[0-9a-f]".repeat(16)].concat()
-    }
-
     pub fn slot(&self, name: &str) -> Slot {
         let mut key = Vec::with_capacity(self.prefix.len() + name.len());
         self.lock(name, &mut key);

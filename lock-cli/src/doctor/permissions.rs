@@ -61,7 +61,6 @@ const NEEDS: &[Need] = &[
     optional("scan", "0 COUNT 1", "`list` does not work"),
     optional("publish", "* message", "waiters poll"),
     optional("pubsub|numsub", "*", "hand-overs are slower"),
-    optional("pubsub|channels", "*", "hand-overs are slower"),
     optional("ping", "", "a dead connection is noticed late"),
 ];
 /// It takes a connection of its own.

@@ -37,7 +37,7 @@ pub struct Observation {
 pub enum Found {
     /// Nothing.
     Nothing,
-    /// Something else, or nothing while other clients are using the server. Either way somebody has
+    /// Something else, or nothing where this process is known to have had a record. Either way somebody has
     /// been at the keys.
     Damage,
     /// A record.

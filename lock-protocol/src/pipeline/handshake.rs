@@ -13,12 +13,8 @@ impl Pipeline {
         &self,
         report: Report<'_>,
     ) -> Result<(Box<dyn Connection>, Result<Box<dyn Subscription>>)> {
-        let (connection, subscription) = if self.address.is_on_this_machine() {
-            // Here a subscriber is taken to show that there has been a record.
-            (self.greet(report).await?, self.subscribe().await)
-        } else {
-            tokio::try_join!(self.greet(report), async { Ok(self.subscribe().await) })?
-        };
+        let subscribe = async { Ok(self.subscribe().await) };
+        let (connection, subscription) = tokio::try_join!(self.greet(report), subscribe)?;
 
         // Only the end of a runtime leaves requests behind like this.
         let left = std::mem::take(&mut self.queue.lock().in_doubt);

@@ -9,12 +9,12 @@ use lock_core::{Result, millis};
 
 use super::Pipeline;
 use super::look::{Look, record_keys, records_in};
-use crate::connection::{Address, Command, Connection, ask, ask_all, within};
+use crate::connection::{Address, Connection, Reply, ask, ask_all, within};
 use crate::discovery::{Primary, cluster};
 use crate::keys::RecordKey;
 use crate::server_info::{self, Info};
 use crate::slots::{self, Owner, SlotMap};
-use crate::wire::{ReadOptions, RecordReading};
+use crate::wire::{Marker, ReadOptions, RecordReading};
 
 /// How long a former primary or owner may take to step down. A pause counts from before this wait,
 /// but holders cannot take their locks back during it.
@@ -50,17 +50,18 @@ impl Pipeline {
     ) -> Result<Proofs> {
         look.observation.former_primary = self.find_former_primary(connection, look).await?;
         let seen = &mut look.observation;
-        // Only a client that has verified a record subscribes, so a subscriber shows that there was one.
         if seen.is_local && seen.record == Found::Nothing && seen.predecessor.is_none() {
-            let channels = Command::new("PUBSUB")
-                .arg("CHANNELS")
-                .arg(self.common.keys.channels(&self.node));
-            let channels = within(
+            let key = look
+                .copies
+                .first()
+                .map_or(RecordKey::Whole, |copy| copy.key);
+            let question = self.marker().ask(&self.common.keys, key);
+            let reply = within(
                 self.common.context.config.timeout,
-                ask(connection, channels),
+                ask(connection, question),
             )
             .await?;
-            if !channels.items().is_empty() {
+            if !matches!(reply, Reply::Error(message) if message.starts_with("NOSCRIPT")) {
                 seen.record = Found::Damage;
             }
         }
@@ -68,6 +69,10 @@ impl Pipeline {
             Some(_) => self.ask_former_owners(look).await,
             None => Proofs::default(),
         })
+    }
+
+    pub(super) fn marker(&self) -> Marker {
+        Marker::of(&self.common.keys, self.common.connector.database())
     }
 
     /// The server that the record was written on, if this one has taken over and that one follows it.

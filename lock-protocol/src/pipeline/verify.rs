@@ -69,20 +69,34 @@ impl Pipeline {
                 record,
                 slots: Arc::new(slots),
             };
-            let installs = look
-                .copies
-                .iter()
-                .map(|copy| copy.replace_with(&self.common.keys, &new));
-            let installs = ask_all(connection, installs.collect());
-            let replies = within(self.common.context.config.timeout, installs).await?;
-            if let Some(error) = replies
-                .first()
-                .filter(|_| !replies.iter().any(|r| matches!(r, Reply::Integer(_))))
-            {
-                return Err(unexpected(error));
-            }
+            self.install(connection, &look, &new).await?;
         }
         Err(Error::Unreachable("its record keeps changing".into()))
+    }
+
+    /// Replaces each copy in `look` with `new`, unless another client has replaced it first.
+    async fn install(
+        &self,
+        connection: &dyn Connection,
+        look: &Look,
+        new: &StoredRecord,
+    ) -> Result<()> {
+        let keys = &self.common.keys;
+        let installs = look.copies.iter().map(|copy| copy.replace_with(keys, new));
+        let marker = look
+            .copies
+            .first()
+            .map(|copy| self.marker().leave(keys, copy.key));
+        let replies = ask_all(connection, installs.chain(marker).collect());
+        let mut replies = within(self.common.context.config.timeout, replies).await?;
+        replies.truncate(look.copies.len());
+        match replies
+            .iter()
+            .any(|reply| matches!(reply, Reply::Integer(_)))
+        {
+            true => Ok(()),
+            false => Err(unexpected(replies.first().unwrap_or(&Reply::Nil))),
+        }
     }
 
     fn evicts_any_key(&self, look: &Look) -> bool {

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 pub use self::call::{Call, CallHeader, Expected, Script, Sender};
 pub use self::layout::HEAD;
 use self::layout::assemble;
-pub use self::record::{Contents, ReadOptions, RecordReading, Stamp, StoredRecord};
+pub use self::record::{Contents, Marker, ReadOptions, RecordReading, Stamp, StoredRecord};
 pub use self::reply::{Decoded, decode, decode_notice};
 pub use self::value::decode_claim;
 use crate::v1;

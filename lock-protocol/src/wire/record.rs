@@ -19,7 +19,7 @@ use super::value::{decode_fence, escape, fields, hex, put_hex, unescape};
 use super::{INSTALL_SCRIPT, RECORD_SCRIPT};
 use crate::connection::{Address, Command, Reply};
 use crate::keys::{Keys, RecordKey, SLOTS};
-use crate::server_info::time_of;
+use crate::server_info::{hash_of, time_of};
 use crate::slots::{Custody, Owner, SlotMap};
 use crate::v1;
 
@@ -123,8 +123,7 @@ impl RecordReading {
         known: Option<Stamp>,
         options: ReadOptions,
     ) -> Command {
-        let mut command = Command::new("EVAL").arg(&*RECORD_SCRIPT).arg("1");
-        command.push(|out| keys.record(key, out));
+        let mut command = on_record(Command::new("EVAL").arg(&*RECORD_SCRIPT), keys, key);
         command.push(|out| {
             if options.writes {
                 put_head(Stamp::default().next(EpochId::default()), Fence(0), out);
@@ -167,8 +166,7 @@ impl RecordReading {
 
     /// The command that replaces what was read with `new`, unless it has changed since.
     pub fn replace_with(&self, keys: &Keys, new: &StoredRecord) -> Command {
-        let mut command = Command::new("EVAL").arg(&*INSTALL_SCRIPT).arg("1");
-        command.push(|out| keys.record(self.key, out));
+        let mut command = on_record(Command::new("EVAL").arg(&*INSTALL_SCRIPT), keys, self.key);
         command.push(|out| self.stamp.put(out));
         command.push(|out| {
             put_head(new.stamp, new.record.counter, out);
@@ -176,6 +174,37 @@ impl RecordReading {
         });
         command
     }
+}
+
+/// A script that does nothing, and whose place in the server's cache shows that a prefix has had a
+/// record in this process. Deleting the keys one by one leaves no other trace.
+pub struct Marker(String);
+
+impl Marker {
+    pub fn of(keys: &Keys, database: u16) -> Self {
+        Self(format!(
+            "return 0 -- distlock {database} {:016x}",
+            hash_of(keys.prefix())
+        ))
+    }
+
+    /// The command that leaves it on the server of `key`.
+    pub fn leave(&self, keys: &Keys, key: RecordKey) -> Command {
+        on_record(Command::new("EVAL").arg(&self.0), keys, key)
+    }
+
+    /// The command that gives `NOSCRIPT` unless it is there.
+    pub fn ask(&self, keys: &Keys, key: RecordKey) -> Command {
+        let sha1 = sha1_smol::Sha1::from(&self.0).hexdigest();
+        on_record(Command::new("EVALSHA").arg(sha1), keys, key)
+    }
+}
+
+/// Gives a script the record as its only key.
+fn on_record(script: Command, keys: &Keys, key: RecordKey) -> Command {
+    let mut command = script.arg("1");
+    command.push(|out| keys.record(key, out));
+    command
 }
 
 /// A head with no notes in it. That is the whole record of a Cluster slot.

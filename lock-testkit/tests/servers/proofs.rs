@@ -64,7 +64,7 @@ async fn a_deleted_record_pauses_while_its_holder_is_cut_off() {
     let holder = client(&server.url()).await;
     outlives(&server, GRACE);
     let guard = holder.lock(NAME).await.unwrap();
-    holder.link.black_hole();
+    holder.link.cut();
     server.send::<()>(("DEL", server.keys(""))).unwrap();
     let rival = newcomer::<RedisRs>(&server.url()).await;
     sees_full_pause(&rival, NAME).await;
