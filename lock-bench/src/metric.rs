@@ -32,6 +32,8 @@ pub enum Metric {
     FirstLock,
     /// From when a new primary answers until `lock()` returns.
     Recovery,
+    /// The part of that before the Sentinels name the new primary, which no client can shorten.
+    Unnamed,
     FailedCalls,
 }
 
@@ -64,6 +66,7 @@ impl Metric {
             Self::ServerCore => "server, % of a core",
             Self::FirstLock => "first lock, ms",
             Self::Recovery => "recovery, ms",
+            Self::Unnamed => "until Sentinels name it, ms",
             Self::FailedCalls => "failed calls",
         }
     }

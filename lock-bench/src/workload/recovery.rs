@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use distlock::{DistributedLock, DistributedLockExt, millis, secs};
-use lock_testkit::servers::Server;
+use lock_testkit::servers::{Server, wait_until};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -32,6 +32,10 @@ impl Turn<'_> {
 
         let struck = fault.strike(self.site, &tag)?;
         let answered = Instant::now();
+        let unnamed = self.site.sentinels.map_or(Duration::ZERO, |set| {
+            wait_until("the Sentinels name it", || set.is_primary(struck.primary));
+            answered.elapsed()
+        });
         let (granted, failed) = first_grant(&*locks, &tag, struck.primary).await?;
         drop(stop);
         let calls = calls.await?;
@@ -39,6 +43,7 @@ impl Turn<'_> {
         (struck.repair)();
         Ok(vec![
             (Metric::Recovery, in_millis(granted - answered)),
+            (Metric::Unnamed, in_millis(unnamed)),
             (Metric::LongestWait, in_millis(calls.longest)),
             (Metric::FailedCalls, (calls.failed + failed).into()),
         ])
