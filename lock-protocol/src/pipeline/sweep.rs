@@ -18,6 +18,8 @@ const IDLE_INTERVAL: Duration = secs(1);
 const MOST_KEYS: usize = 1000;
 /// On Cluster each slot has an index of its own. One sweep takes this many of them.
 const MOST_SLOTS: usize = 1024;
+/// How many commands a sweep has in flight. Calls wait behind them, and each takes kilobytes in fred.
+const COMMANDS_AT_ONCE: usize = 64;
 
 impl Pipeline {
     /// Format 1 has a record for each slot, and a sweep gives those their TTL.
@@ -78,7 +80,7 @@ impl Pipeline {
             let command = command.arg("-inf").arg(now.as_millis().to_string());
             command.arg("LIMIT").arg("0").arg(&most)
         };
-        let expired = ask_all(connection, records.iter().map(list).collect()).await?;
+        let expired = ask_in_parts(connection, records.iter().map(list).collect()).await?;
 
         let mut commands = Vec::new();
         for (record, expired) in records.into_iter().zip(&expired) {
@@ -96,9 +98,15 @@ impl Pipeline {
                 commands.push(command);
             }
         }
-        if !commands.is_empty() {
-            ask_all(connection, commands).await?;
-        }
-        Ok(())
+        ask_in_parts(connection, commands).await.map(drop)
     }
+}
+
+async fn ask_in_parts(connection: &dyn Connection, commands: Vec<Command>) -> Result<Vec<Reply>> {
+    let (mut commands, mut replies) = (commands.into_iter(), Vec::new());
+    while commands.len() > 0 {
+        let part = commands.by_ref().take(COMMANDS_AT_ONCE).collect();
+        replies.extend(ask_all(connection, part).await?);
+    }
+    Ok(replies)
 }
