@@ -2,7 +2,6 @@
 
 use distlock::Error;
 use distlock::prelude::*;
-use lock_core::Startup;
 use lock_testkit::servers::{SentinelSet, Server, wait_until};
 use lock_testkit::{eventually, stays_held};
 use tokio::task::JoinSet;
@@ -19,7 +18,7 @@ on_each_driver![
     a_crash_that_loses_the_lock,
     a_holder_that_reaches_only_the_deposed_primary_is_told_first,
     a_holder_that_reaches_both_primaries_follows_the_sentinels,
-    a_former_primary_that_was_never_a_replica_starts_a_grace,
+    a_former_primary_that_was_never_a_replica_starts_a_pause,
     a_holder_survives_a_flush_and_an_empty_restart,
     a_sentinel_that_has_forgotten_the_others_is_no_majority,
     grants_can_wait_for_the_replica,
@@ -40,7 +39,7 @@ async fn a_planned_failover_and_a_failback<D: Driver>() {
 
     first.replicate(second);
     set.fail_over_to(first);
-    contest.join(connect::<D>(&set.url(), config()).await);
+    contest.join(newcomer::<D>(&set.url()).await);
     contest.is_recovered().await;
     contest.holder_keeps_it().await;
 }
@@ -92,11 +91,10 @@ async fn a_failover_that_loses_no_write_costs_no_pause<D: Driver>() {
     wait_until("the replica is promoted", || new.is_primary());
     point_at(&set, new);
 
-    let newcomer = connect::<D>(&url, config().startup(Startup::SkipPause)).await;
+    let newcomer = newcomer::<D>(&url).await;
     for client in [&newcomer, &contest.contender] {
+        sees_no_pause(client, "free").await;
         assert!(client.try_lock(NAME).await.unwrap().is_none());
-        let free = client.try_lock("free").await.expect("no pause").unwrap();
-        free.unlock().await.unwrap();
     }
     let redeemed = newcomer.redeem(&ticket).await.unwrap();
     redeemed.unlock().await.unwrap();
@@ -125,7 +123,7 @@ async fn fails_over<D: Driver>(crashes: bool, is_replicated: bool) {
     } else {
         set.fail_over_to(replica);
     }
-    contest.join(connect::<D>(&url, config()).await);
+    contest.join(newcomer::<D>(&url).await);
     contest.is_recovered().await;
     contest.holder_keeps_it().await;
 }
@@ -172,7 +170,7 @@ async fn a_holder_that_reaches_both_primaries_follows_the_sentinels<D: Driver>()
 }
 
 /// Its record is intact and as old as a grace, so only the clients know that it has missed locks.
-async fn a_former_primary_that_was_never_a_replica_starts_a_grace<D: Driver>() {
+async fn a_former_primary_that_was_never_a_replica_starts_a_pause<D: Driver>() {
     let (set, former) = (SentinelSet::start(NEVER_DOWN), Server::start());
     drop(connect::<D>(&former.url(), config()).await);
     let contest = Contest::start::<D>(&set.url()).await;
@@ -188,7 +186,7 @@ async fn a_holder_survives_a_flush_and_an_empty_restart<D: Driver>() {
     set.servers[0].call::<()>("FLUSHALL");
     contest.is_recovered().await;
     set.servers[0].restart();
-    contest.join(connect::<D>(&set.url(), config()).await);
+    contest.join(newcomer::<D>(&set.url()).await);
     contest.is_recovered().await;
     contest.holder_keeps_it().await;
 }
