@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use distlock::secs;
+use distlock::prelude::*;
+use distlock::{Config, FredLock, RedisLock};
 use lock_testkit::servers::{Server, wait_until};
 use rustix::process::Signal;
 
@@ -92,6 +93,19 @@ fn a_terminal_is_told_of_the_pause_and_ctrl_c_ends_the_wait() {
         waiter.types("\x03");
         waiter.finish().ended(130, "");
     }
+}
+
+/// The command does not use these two, so nothing else here would notice.
+#[tokio::test]
+async fn the_drivers_own_types_take_the_grace_from_the_url_too() {
+    let lab = Lab::new();
+    let url = &lab.url;
+    let config = || Config::default().recovery_grace(secs(5)).prefix("drivers:");
+    let redis = RedisLock::connect_with(url, config()).await.unwrap();
+    let fred = FredLock::connect_with(url, config()).await.unwrap();
+    // A guard would last for one grace at most.
+    assert!(redis.lock("a").await.unwrap().remaining() > secs(5));
+    assert!(fred.lock("b").await.unwrap().remaining() > secs(5));
 }
 
 #[test]

@@ -33,6 +33,17 @@ fn exercise(url: &str, primaries: &[Server]) {
             assert!(report.contains(&primary.address().to_string()), "{report}");
         }
     }
+
+    // The servers are younger than this grace, and the prefix is new to them.
+    let paused = format!("distlock --url {url}?recovery_grace=1h --prefix paused:");
+    lab.run(&format!("{paused} run --wait 0 $N -- true"))
+        .ended(75, NO_GRACE);
+    assert_eq!(
+        lab.run(&format!("{paused} info --json $N")).succeeded(),
+        "null\n"
+    );
+    let report = lab.run(&format!("{paused} doctor")).succeeded();
+    assert!(report.contains("paused for "), "{report}");
 }
 
 #[test]

@@ -93,8 +93,8 @@ fn a_loss_costs_the_longer_grace_of_the_old_record() {
 
 #[test]
 fn an_old_holder_keeps_its_lock_through_a_flush_that_a_new_client_sees() {
-    let fleet = Fleet::upgrading();
-    let holder = fleet.hold_with(OLD, "$N");
+    let fleet = Fleet::unused();
+    let holder = fleet.hold_with(OLD, "--recovery-grace 10s $N");
     fleet.server.call::<()>("FLUSHALL");
     let outcome = fleet.run("distlock run -n $N -- echo ran");
     assert_eq!(outcome.ended(75, "is busy").stdout, "");

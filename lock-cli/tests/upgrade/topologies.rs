@@ -32,7 +32,7 @@ fn upgrade(url: String, servers: &[Server]) {
 #[test]
 fn cluster() {
     let cluster = Cluster::start(false, NEVER_DOWN);
-    upgrade(cluster.url(), &cluster.nodes);
+    upgrade(format!("{}?driver=fred", cluster.url()), &cluster.nodes);
 }
 
 #[test]
