@@ -31,7 +31,7 @@ pub enum Failure {
     /// The library's own errors.
     #[error("{}", in_our_words(.0))]
     Lock(#[from] Error),
-    /// Somebody else has the lock.
+    /// Somebody else has the lock, or the server is paused.
     #[error("{0}")]
     Busy(String),
     /// The lock did not last as long as the command.

@@ -8,7 +8,8 @@ use crate::duration;
 /// What is wrong with `memory://` as the command's server.
 pub const MEMORY_IS_PRIVATE: &str = "`memory://` is private to one process, so it excludes nobody";
 /// What goes with the news of a [`pause`].
-pub const PAUSE_ADVICE: &str = "a test can skip the pause with `?recovery_grace=0` in the URL";
+pub const PAUSE_ADVICE: &str =
+    "a test can skip the pause with --recovery-grace 0, or `?recovery_grace=0` in the URL";
 
 /// Whether a terminal would act on `c`, or reorder the line for it, instead of showing it.
 fn is_active(c: char) -> bool {
@@ -87,4 +88,9 @@ pub fn hold(holder: &Holder) -> Option<&ClientHold> {
 pub fn pause(pause: &Pause) -> String {
     let remaining = duration::show(pause.remaining);
     format!("paused for {remaining} more, since {}", pause.cause)
+}
+
+/// The same as a whole message.
+pub fn pause_with_advice(running: &Pause) -> String {
+    format!("the server is {}; {PAUSE_ADVICE}", pause(running))
 }

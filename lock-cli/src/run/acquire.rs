@@ -57,6 +57,11 @@ pub async fn acquire(locks: &Engine, args: &Run, holds: &Holds) -> Result<Admiss
     };
     match progress::during(request, locks, name).await {
         Err(Error::Timeout { .. }) => Err(Failure::Busy(why_busy(locks, args).await)),
+        // The library's error does not have the cause.
+        Err(error @ Error::Recovering { .. }) => Err(match locks.pause(name).await {
+            Ok(Some(pause)) => Failure::Busy(text::pause_with_advice(&pause)),
+            _ => error.into(),
+        }),
         result => Ok(Admission::Held(result?)),
     }
 }

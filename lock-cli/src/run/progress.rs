@@ -38,11 +38,10 @@ async fn show(locks: &Engine, name: &str) -> Infallible {
     loop {
         let cause = match tokio::try_join!(locks.pause(name), locks.info(name)) {
             Ok((Some(pause), _)) => {
-                let cause = format!("the server is {}", text::pause(&pause));
                 if !std::mem::replace(&mut has_explained, true) {
-                    line.say_above(&format!("{cause}; {}", text::PAUSE_ADVICE));
+                    line.say_above(&text::pause_with_advice(&pause));
                 }
-                cause
+                format!("the server is {}", text::pause(&pause))
             }
             Ok((None, lock)) => match lock.as_ref().and_then(text::holders) {
                 Some(holders) => format!("held by {holders}"),

@@ -55,6 +55,7 @@ fn only_an_explicit_wait_gives_up_in_a_pause() {
     let flushed = Instant::now();
     for wait in ["0", "100ms"] {
         let outcome = lab.run(&format!("distlock run --wait {wait} $N -- echo ran"));
+        let outcome = outcome.ended(75, "s more, since it ");
         assert_eq!(outcome.ended(75, NO_GRACE).stdout, "");
     }
     let runs = [
