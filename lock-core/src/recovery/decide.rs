@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::observation::CLOCK_TOLERANCE;
 use super::{
-    Cause, Epoch, EpochId, Eviction, Found, Identity, Memory, Observation, Predecessor, Record,
-    ServerInfo, Trust,
+    Cause, Epoch, EpochId, Eviction, Found, Identity, Memory, Observation, Record, ServerInfo,
+    Trust,
 };
 use crate::store::{Admission, Fence, Role, Standing};
 use crate::time::drift;
@@ -126,6 +126,7 @@ fn find_loss(record: &Record, seen: &Observation, client: &Client<'_>) -> Option
     }
     let of_server = match seen.server {
         Some(server) => find_loss_by_server(record, &server, seen, client.config),
+        None if record.node == 0 || seen.node == 0 => None,
         None => (record.node != seen.node).then_some(Cause::Failover),
     };
     let is_in_the_future = record.epoch.lost_at > seen.clock.time + CLOCK_TOLERANCE;
@@ -198,14 +199,19 @@ fn find_loss_by_memory(record: &Record, seen: &Observation, memory: &Memory) -> 
         let age = seen.clock.time.saturating_sub(record.epoch.lost_at);
         return (age > silence + drift(silence)).then_some(Cause::Rollback);
     }
-    let process = |server: Option<Identity>| server.map(|server| server.process);
-    let is_same_clock = process(memory.record.server) == process(seen.server.map(|s| s.identity))
-        || seen.server.is_none();
+    let is_same_clock = !is_another_process(&memory.record, seen);
     if record.counter < memory.record.counter {
         Some(Cause::Rollback)
     } else {
         (is_same_clock && memory.clock.has_jumped(&seen.clock)).then_some(Cause::Clock)
     }
+}
+
+/// Whether the server is known not to be the process that `record` was written on.
+fn is_another_process(record: &Record, seen: &Observation) -> bool {
+    let before = record.server.map(|server| server.process);
+    seen.server
+        .is_some_and(|server| Some(server.identity.process) != before)
 }
 
 fn next_epoch(cause: Cause, record: &Record, seen: &Observation, client: &Client<'_>) -> Epoch {
@@ -216,13 +222,13 @@ fn next_epoch(cause: Cause, record: &Record, seen: &Observation, client: &Client
     let lost_at = started.unwrap_or(now);
 
     let (earlier, known) = (record.epoch, memory.map(|memory| memory.record.epoch.id));
-    let unfinished = Trust {
-        length: earlier.pause,
-        until: earlier.opens_at(Duration::ZERO),
-    };
+    let unfinished = earlier
+        .opens_at(Duration::ZERO)
+        .saturating_sub(lost_at)
+        .min(earlier.pause);
     let predecessors = [seen.predecessor, memory.and_then(|m| m.predecessor)];
     let graces = predecessors.into_iter().flatten().map(|p| p.grace);
-    let pauses = [record.trust, unfinished].map(|trust| trust.pause_after(lost_at));
+    let pauses = [record.trust.pause_after(lost_at), unfinished];
     let latest = earlier.id.max(known.unwrap_or_default());
     Epoch {
         id: latest.next(now, client.random),
@@ -258,15 +264,26 @@ fn keep_longer_pauses(record: &mut Record, seen: &Observation, memory: Option<&M
         let lost_at = memory.clock.earliest(seen.clock.asked).saturating_sub(age);
         memory.record.trust.pause_after(lost_at)
     });
-    let of_predecessor = |p: Predecessor| p.paused_until.saturating_sub(epoch.lost_at);
-    let longest = of_holders.max(seen.predecessor.map(of_predecessor));
-    if let Some(pause) = longest.filter(|pause| *pause > age) {
+    if let Some(pause) = of_holders.filter(|pause| *pause > age) {
         epoch.pause = epoch.pause.max(pause);
+    }
+    // Clients of the earlier format have seen a loss, and may come back until their own pause ends.
+    if let Some(predecessor) = seen.predecessor
+        && predecessor.paused_until > now.max(epoch.opens_at(Duration::ZERO))
+        && let lost_at = predecessor.paused_until.saturating_sub(predecessor.grace)
+        && lost_at <= now
+    {
+        epoch.lost_at = epoch.lost_at.max(lost_at);
+        epoch.pause = epoch.pause.max(predecessor.grace);
     }
 }
 
 fn describe_server(record: &mut Record, seen: &Observation, is_new_epoch: bool) {
-    (record.node, record.database) = (seen.node, seen.database);
+    // Clients may have different names for one server, and must not keep correcting each other.
+    if is_new_epoch || is_another_process(record, seen) || record.node == 0 {
+        record.node = seen.node;
+    }
+    record.database = seen.database;
     match seen.server {
         Some(server) => {
             (record.server, record.eviction) = (Some(server.identity_to_record()), server.eviction);

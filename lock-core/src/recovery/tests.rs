@@ -165,7 +165,7 @@ fn what_any_client_can_see_costs_a_whole_grace() {
         (Cause::Restart, |c| c.record().server = None),
         (Cause::Failover, |c| c.fail_over(500, 501)),
         (Cause::Failover, |c| {
-            (c.seen.server, c.seen.node) = (None, 7)
+            (c.seen.server, c.seen.node, c.record().node) = (None, 7, 8)
         }),
         (Cause::Database, |c| c.seen.database = 1),
         (Cause::Database, |c| c.server().identity.swaps = 2),
@@ -353,7 +353,8 @@ fn the_record_of_the_earlier_format_vouches_for_its_own_server_and_lengthens_a_p
 
     // Its clients have seen a loss that no newer client could.
     case.seen.predecessor.as_mut().unwrap().paused_until = FIRST_LOOK + secs(20);
-    assert_eq!(case.clone().pause(), secs(20));
+    assert_eq!(case.settle().unwrap().remaining, secs(20));
+    assert_eq!(case.clone().with(|c| c.seen.database = 1).pause(), secs(30));
     (case.seen.predecessor, case.seen.record) = (None, Found::Nothing);
     assert_eq!(case.pause(), secs(30));
 }
@@ -370,5 +371,15 @@ fn a_slow_answer_is_no_jump_of_the_clock() {
             reading(100, 0, 2).has_jumped(&reading(time, 10, 12)),
             has_jumped
         );
+    }
+}
+
+#[test]
+fn clients_with_different_names_for_one_server_leave_its_record_alone() {
+    let mut case = Case::in_use().with(|c| c.seen.node = 7);
+    case.settle();
+    for node in [0, 8] {
+        case.seen.node = node;
+        assert!(matches!(case.decide(), Decision::Keep(_)));
     }
 }
