@@ -91,6 +91,11 @@ impl Hold {
         self.deadline.fetch_update(SeqCst, SeqCst, later).is_ok()
     }
 
+    /// Moves the deadline in.
+    pub fn shorten(&self, deadline: Moment) {
+        self.deadline.fetch_min(deadline.nanos(), SeqCst);
+    }
+
     /// Ends the hold, and returns its deadline if that was still ahead.
     pub fn end(&self, now: Moment) -> Option<Moment> {
         Some(Moment::from_nanos(self.deadline.swap(ENDED, SeqCst)))

@@ -14,7 +14,8 @@ const OLDEST_VERSION: u32 = 6;
 const FLUSHES: [&str; 4] = ["flushall", "flushdb", "swapdb", "config|resetstat"];
 /// These may have, or may have brought it slots that another server had locks in. Before Redis 7.0, a
 /// reset of the statistics shows only as `config`.
-const POSSIBLE_FLUSHES: [&str; 8] = [
+const POSSIBLE_FLUSHES: [&str; 9] = [
+    "script|flush",
     "config",
     "debug",
     "replicaof",
@@ -23,6 +24,15 @@ const POSSIBLE_FLUSHES: [&str; 8] = [
     "cluster|forget",
     "cluster|delslots",
     "cluster|delslotsrange",
+];
+
+/// A primary that hands a slot over with its keys runs one of these.
+const MIGRATIONS: [&str; 5] = [
+    "migrate",
+    "cluster|setslot",
+    "cluster|migrateslots",
+    "cluster|migration",
+    "cluster|syncslots",
 ];
 
 /// What kind of server it is.
@@ -45,6 +55,8 @@ pub struct Info {
     pub replicas: Vec<Address>,
     /// How often it has been flushed, as far as it shows.
     pub flushes: u64,
+    /// Whether it has ever taken part in moving a slot. If not, one that has left it has lost its keys.
+    pub has_migrated: bool,
     pub policy: String,
     version: String,
     port: Option<u16>,
@@ -87,6 +99,9 @@ impl Info {
             is_replica: matches!(fields.get("role"), Some("slave" | "replica")),
             replicas: replicas.filter_map(replica_address).collect(),
             flushes: fields.calls(&FLUSHES),
+            // Before Redis 7.0, all subcommands count as `cluster`.
+            has_migrated: fields.calls(&["cluster"]) > 0
+                || fields.count(&MIGRATIONS, "calls") > fields.count(&MIGRATIONS, "failed_calls"),
             policy: fields.get("maxmemory_policy").unwrap_or_default().into(),
             version: fields.get("redis_version").unwrap_or_default().into(),
             port: fields.number("tcp_port"),
@@ -179,8 +194,13 @@ impl Fields<'_> {
     }
 
     fn calls(&self, commands: &[&str]) -> u64 {
+        self.count(commands, "calls")
+    }
+
+    /// The sum of one of the statistics of `commands`.
+    fn count(&self, commands: &[&str], statistic: &str) -> u64 {
         let calls = |command| {
-            item(self.get(&format!("cmdstat_{command}"))?, "calls")?
+            item(self.get(&format!("cmdstat_{command}"))?, statistic)?
                 .parse()
                 .ok()
         };

@@ -222,6 +222,13 @@ impl State {
                 }
             },
             Event::Notice(name, token, notice) => self.notified(&name, token, notice),
+            Event::Replaced(moment) => self.with_every_line(|line, desk| {
+                for token in line.tenures.tokens() {
+                    line.tenures.with(token, desk, |tenure, desk| {
+                        tenure.distrust_after(moment, desk)
+                    });
+                }
+            }),
             Event::DataLost => self.desk.data_was_lost(),
             Event::Verified(verification) => self.lines.retain(|_, line| {
                 line.tenures.verified(&verification, &mut self.desk);

@@ -355,6 +355,8 @@ pub enum Event {
     DataLost,
     /// A [check](super::Store::check) has shown that no data was lost.
     Verified(Verification),
+    /// Another server may have been the primary since this moment, so no check counts after it.
+    Replaced(Moment),
     /// How a node of a quorum stood when it gave the answers that follow.
     Status(Status),
 }

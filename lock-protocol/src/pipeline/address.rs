@@ -5,6 +5,7 @@
 //! grace, so a holder that looks three times in each can follow in time.
 
 use lock_core::Error;
+use lock_core::store::{Event, Report};
 use lock_core::time::Moment;
 
 use super::Pipeline;
@@ -73,7 +74,7 @@ impl Pipeline {
     }
 
     /// Dials whenever that is wanted. Returns once the address leads to another primary.
-    pub(super) async fn watch_address(&self) -> Error {
+    pub(super) async fn watch_address(&self, report: Report<'_>) -> Error {
         let mut check = self.address_check.subscribe();
         let limit = self
             .common
@@ -99,6 +100,7 @@ impl Pipeline {
                 .and_then(|info| info.server);
             let found = found.map(|server| server.identity.process);
             if found.is_some() && found != known {
+                report(vec![Event::Replaced(self.address_confirmed_at())]);
                 return Error::Unreachable("its address leads to another server now".into());
             }
             // A dial that fails says nothing about the server that this connection still reaches.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use lock_core::recovery::{ClockReading, FormerPrimary, Found};
+use lock_core::time::Moment;
 use lock_core::{Result, millis};
 
 use super::Pipeline;
@@ -48,7 +49,11 @@ impl Pipeline {
         connection: &dyn Connection,
         look: &mut Look,
     ) -> Result<Proofs> {
-        look.observation.former_primary = self.find_former_primary(connection, look).await?;
+        // A server that is silent must not keep this one from being used, or even connected to.
+        let config = &self.common.context.config;
+        let deadline = self.now() + config.timeout.min(config.connect_timeout / 2);
+        look.observation.former_primary =
+            self.find_former_primary(connection, look, deadline).await?;
         let seen = &mut look.observation;
         if seen.is_local && seen.record == Found::Nothing && seen.predecessor.is_none() {
             let key = look
@@ -66,7 +71,7 @@ impl Pipeline {
             }
         }
         Ok(match self.common.cluster {
-            Some(_) => self.ask_former_owners(look).await,
+            Some(_) => self.ask_former_owners(look, deadline).await,
             None => Proofs::default(),
         })
     }
@@ -80,6 +85,7 @@ impl Pipeline {
         &self,
         connection: &dyn Connection,
         look: &Look,
+        deadline: Moment,
     ) -> Result<Option<FormerPrimary>> {
         let before = look.stored.as_ref().and_then(|stored| stored.record.server);
         let (Some(before), Some(server), Some(info)) =
@@ -94,7 +100,13 @@ impl Pipeline {
                 .is_some_and(|promotion| promotion.previous == before.history);
         let (mut replicas, give_up) = (info.replicas.clone(), self.now() + STEP_DOWN_TIME);
         while has_taken_over && self.now() < give_up {
-            for peer in join_all(replicas.iter().map(|replica| self.visit(replica, &[]))).await {
+            for peer in join_all(
+                replicas
+                    .iter()
+                    .map(|replica| self.visit(replica, &[], deadline)),
+            )
+            .await
+            {
                 if let Some(Peer { info, clock, .. }) = peer
                     && let Some(former) =
                         info.server.filter(|s| s.identity.process == before.process)
@@ -118,7 +130,7 @@ impl Pipeline {
     }
 
     /// Asks the last known owners of the slots that have arrived, and if that is not enough, all primaries.
-    async fn ask_former_owners(&self, look: &mut Look) -> Proofs {
+    async fn ask_former_owners(&self, look: &mut Look, deadline: Moment) -> Proofs {
         let primaries = self
             .common
             .cluster
@@ -186,7 +198,7 @@ impl Pipeline {
                     .map(|(p, c)| c.slots_of(p));
                 (
                     address.clone(),
-                    self.visit(address, &record_keys(&slots.unwrap_or_default()))
+                    self.visit(address, &record_keys(&slots.unwrap_or_default()), deadline)
                         .await,
                 )
             };
@@ -231,13 +243,14 @@ impl Pipeline {
             server.history = before.history;
         }
         now == *owner
+            && peer.info.has_migrated
             && owner.eviction >= self.owner(look).eviction
             // Expiries are absolute, so a clock that is ahead would end leases early.
             && !look.observation.clock.has_jumped(&peer.clock)
     }
 
     /// Reads `INFO` and the records with these `keys` at `address`, over a connection of its own.
-    async fn visit(&self, address: &Address, keys: &[RecordKey]) -> Option<Peer> {
+    async fn visit(&self, address: &Address, keys: &[RecordKey], deadline: Moment) -> Option<Peer> {
         let visit = async {
             let connection = self.common.connector.connect(address).await?;
             let read = |key: &RecordKey| {
@@ -252,9 +265,7 @@ impl Pipeline {
             let (asked, replies) = (self.now(), ask_all(&*connection, commands.collect()));
             Ok((asked, replies.await?))
         };
-        let (asked, replies) = within(self.common.context.config.timeout / 2, visit)
-            .await
-            .ok()?;
+        let (asked, replies) = within(deadline - self.now(), visit).await.ok()?;
         let (records, rest) = replies.split_at(keys.len());
         let (info, slots) = rest.split_at(server_info::COMMANDS);
         let info = Info::parse(info)?;

@@ -116,6 +116,8 @@ impl Council {
                 Event::Answer(request, outcome) => self.answered(node, &request, outcome),
                 Event::Notice(name, token, notice) => self.notified(node, name, token, notice),
                 Event::Verified(verification) => self.verified(node, &verification),
+                // The other nodes still vouch for the holds, and this one's recheck is about to come.
+                Event::Replaced(_) => {}
                 Event::DataLost => self.events.push(Event::DataLost),
                 Event::Recheck => {
                     self.sweep();

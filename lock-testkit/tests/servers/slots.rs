@@ -2,7 +2,7 @@
 
 use distlock::prelude::*;
 use lock_testkit::Client;
-use lock_testkit::servers::{Cluster, Server};
+use lock_testkit::servers::{Cluster, Server, wait_until};
 
 use crate::cluster::{NEVER_DOWN, other_name, owners};
 use crate::contest::*;
@@ -15,6 +15,7 @@ on_one_driver![
     a_drained_primary_costs_a_fresh_client_no_pause,
     a_dead_primarys_slot_pauses_alone_for_a_live_client,
     a_dead_primarys_slot_pauses_alone_for_a_fresh_client,
+    a_slot_that_is_taken_without_its_keys_pauses,
 ];
 
 /// Which client is the first to see a change.
@@ -135,4 +136,31 @@ async fn a_dead_primarys_slot_pauses_alone_for_a_live_client() {
 
 async fn a_dead_primarys_slot_pauses_alone_for_a_fresh_client() {
     a_dead_primarys_slot_pauses_alone(Observer::Fresh).await;
+}
+
+/// The primary that loses it deletes the keys, and is otherwise as it was.
+async fn a_slot_that_is_taken_without_its_keys_pauses() {
+    let cluster = Cluster::start(false, NEVER_DOWN);
+    let ((from, _), (to, _)) = (owners(&cluster), receiver(&cluster));
+    let [holder, live] = clients(&cluster.url()).await;
+    let guard = holder.lock(NAME).await.unwrap();
+    holder.link.cut();
+    assert!(live.try_lock(NAME).await.unwrap().is_none());
+    live.link.cut();
+    let slot = cluster.slot(KEY);
+    for (step, node) in [("IMPORTING", from), ("NODE", to)] {
+        let id: String = node.call("CLUSTER MYID");
+        to.call::<()>(&format!("CLUSTER SETSLOT {slot} {step} {id}"));
+    }
+    wait_until("the keys are gone", || from.keys(KEY).is_empty());
+
+    // Redis 6 does not say which subcommands it has run, so there only a client with a memory can tell.
+    let observer = match to.info("cmdstat_cluster|setslot") {
+        Some(_) => Observer::Fresh,
+        None => Observer::Live,
+    };
+    let rival = observer.arrives(&cluster, &live).await;
+    sees_full_pause(&rival, NAME).await;
+    drop(rival.lock(NAME).await.unwrap());
+    assert!(!guard.is_held());
 }

@@ -120,6 +120,14 @@ impl Tenure {
         true
     }
 
+    /// Takes back the trust that a server has given since `moment`, when it may have been replaced.
+    pub fn distrust_after(&mut self, moment: Moment, desk: &Desk) {
+        self.holds()
+            .for_each(|hold| hold.shorten(moment + validity(desk.trust)));
+        self.trust_end = self.trust_end.min(moment + desk.trust);
+        self.stop_passing();
+    }
+
     /// Returns `false` if every guard has seen its deadline pass.
     fn prolong(&self, deadline: Moment, desk: &Desk) -> bool {
         let prolonged = self.holds().filter(|hold| hold.prolong(deadline, desk.now));

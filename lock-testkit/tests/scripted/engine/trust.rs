@@ -60,3 +60,14 @@ async fn parked_waiters_send_nothing_until_the_pause_ends() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_checks_of_a_server_that_was_replaced_do_not_count() {
+    let (server, locks) = connect().await;
+    let (guard, dialled) = (granted(&server, locks.lock("a")).await, server.now());
+    pass(secs(3)).await;
+    verify(&server, Moment::START).await;
+    let replaced = async { server.tell(Event::Replaced(dialled)).await };
+    tokio::join!(biased; guard.lost(), replaced);
+    assert_eq!(server.now(), dialled + millis(9_898));
+}
