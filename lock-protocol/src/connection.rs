@@ -201,9 +201,17 @@ pub fn server_error(message: &str) -> Error {
         "READONLY",
         "TRYAGAIN",
     ];
+    // Redis 6 puts a script's line number, and a dash, before the error of a command in it.
+    let message = match message.split_once(": -") {
+        Some((location, error)) if location.contains("@user_script") => error,
+        _ => message,
+    };
     let code = message.split(' ').next().unwrap_or_default();
-    // A script that touches a key of a migrating slot fails with a plain `ERR`.
-    let passes = PASSING.contains(&code) || message.contains("non local key");
+    // A script fails with a plain `ERR` on a key of a migrating slot, and in Redis 6 also on a
+    // Cluster that is down.
+    let passes = PASSING.contains(&code)
+        || message.contains("non local key")
+        || message.contains("while the cluster is down");
     // An unknown command is quoted with its arguments, and those of `AUTH` are secret.
     let message = message
         .split(", with args beginning")
@@ -261,5 +269,24 @@ pub(crate) fn at(address: &Address, error: Error) -> Error {
         Error::Unreachable(cause) => Error::Unreachable(format!("{address}: {cause}")),
         Error::Refused(cause) => Error::Refused(format!("{address}: {cause}")),
         other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_from_a_script_of_redis_6_is_sorted_by_its_own_code() {
+        let error = "READONLY You can't write against a read only replica.";
+        for location in [
+            "@user_script: 135",
+            "ERR Error running script (call to f_0a1b): @user_script:12: @user_script: 12",
+        ] {
+            let sorted = server_error(&format!("{location}: -{error}"));
+            assert_eq!(sorted, Error::Unreachable(error.into()));
+        }
+        let full = server_error("@user_script: 135: -OOM command not allowed");
+        assert_eq!(full, Error::Refused("OOM command not allowed".into()));
     }
 }
