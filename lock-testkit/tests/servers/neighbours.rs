@@ -153,7 +153,8 @@ async fn a_burst_is_sent_in_few_calls_of_bounded_size<D: Driver>() {
     let config = no_grace().timeout(secs(30)).wait(long).lease(long);
     let client = connect::<D>(&server.url(), config).await;
     let names: Vec<String> = (0..6000).map(|index| index.to_string()).collect();
-    server.call::<()>("CONFIG SET slowlog-log-slower-than 0 slowlog-max-len 100000");
+    server.call::<()>("CONFIG SET slowlog-max-len 100000");
+    server.call::<()>("CONFIG SET slowlog-log-slower-than 0");
     client.link.hold_replies();
     let burst = join_all(
         names
