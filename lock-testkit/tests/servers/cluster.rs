@@ -153,10 +153,7 @@ async fn a_holder_survives_a_flush_and_an_empty_restart() {
     contest.contender.link.hold_requests();
     primary.call::<()>("FLUSHALL");
     // It has never used this slot, and still knows.
-    assert!(matches!(
-        bystander.try_lock(NAME).await,
-        Err(Error::Recovering { .. })
-    ));
+    sees_full_pause(&bystander, NAME).await;
     contest.holder.link.heal();
     contest.contender.link.heal();
     contest.is_recovered().await;
