@@ -64,7 +64,9 @@ impl Proxies {
         if let Some((entrance, _)) = entrances.get(&route) {
             return Ok(entrance.clone());
         }
-        let opened = open(self.link.clone(), route.clone()).await;
+        // The caller may be on distlock's own thread, which all the clients of a process share.
+        let opening = self.runtime.spawn(open(self.link.clone(), route.clone()));
+        let opened = opening.await.unwrap_or_else(|ended| Err(ended.into()));
         let opened = opened.map_err(|error| Error::Unreachable(error.to_string()))?;
         Ok(entrances.entry(route).or_insert(opened).0.clone())
     }
