@@ -8,7 +8,7 @@ use lock_core::{millis, secs};
 use lock_testkit::servers::{Cluster, SentinelSet, Server, start_many};
 
 use crate::client::NAMES;
-use crate::flood::flood;
+use crate::flood::{CACHE_PREFIX, flood};
 use crate::options::Topology;
 use crate::slots::Move;
 use crate::support::quorum_url;
@@ -16,7 +16,7 @@ use crate::support::quorum_url;
 /// After this much silence, Sentinels and Cluster nodes take a server for dead.
 const DOWN_AFTER_MS: u32 = 2500;
 /// How long a fault waits for the servers to get somewhere, before the run goes on anyway.
-const SETTLING: Duration = secs(8);
+pub const SETTLING: Duration = secs(8);
 
 pub enum Site {
     Single([Server; 1]),
@@ -83,7 +83,9 @@ impl Site {
     pub fn keys(&self) -> Vec<String> {
         let primaries = self.servers().iter().filter(|server| server.is_primary());
         let keys = primaries.flat_map(|server| NAMES.map(|name| server.traces(name)));
-        keys.flatten().collect()
+        keys.flatten()
+            .filter(|key| !key.starts_with(CACHE_PREFIX))
+            .collect()
     }
 
     /// The most telling come first, for a run that is too brief for all.
@@ -228,6 +230,7 @@ impl Site {
         random.shuffle(&mut victims);
         victims.truncate(match self {
             Self::Redlock(_) => random.choice([1, 1, 2, 2, 3, 5]).unwrap(),
+            Self::Cluster(_) if fault == Fault::Flood => victims.len(),
             _ => 1,
         });
         if let (Self::Sentinel(set), Fault::Partition) = (self, fault) {
