@@ -13,6 +13,8 @@ mod handshake;
 mod listener;
 mod look;
 mod proof;
+mod slot_map;
+mod slot_proof;
 mod sweep;
 mod verify;
 mod view;

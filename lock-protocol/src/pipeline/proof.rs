@@ -1,6 +1,5 @@
 //! Looks for proof that shortens a pause. It only reads, and whatever fails here is simply no proof.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -9,38 +8,27 @@ use lock_core::time::Moment;
 use lock_core::{Result, millis};
 
 use super::Pipeline;
-use super::look::{Look, record_keys, records_in};
+use super::look::Look;
+use super::slot_proof::Proofs;
 use crate::connection::{Address, Connection, Reply, ask, ask_all, within};
 use crate::discovery::{Primary, cluster};
 use crate::keys::RecordKey;
 use crate::server_info::{self, Info};
-use crate::slots::{self, Owner, SlotMap};
 use crate::wire::{Marker, ReadOptions, RecordReading};
 
 /// How long a former primary or owner may take to step down. A pause counts from before this wait,
 /// but holders cannot take their locks back during it.
-const STEP_DOWN_TIME: Duration = millis(700);
-const STEP_DOWN_POLL: Duration = millis(20);
-
-/// What other primaries of a Cluster have shown.
-#[derive(Default)]
-pub struct Proofs {
-    /// What their records say of any slot.
-    pub hearsay: SlotMap,
-    /// Former owners of this primary's slots that have lost nothing, and have let go of them.
-    pub intact_owners: Vec<Owner>,
-}
+pub const STEP_DOWN_TIME: Duration = millis(700);
+pub const STEP_DOWN_POLL: Duration = millis(20);
 
 /// What another server says.
-struct Peer {
-    info: Info,
-    clock: ClockReading,
-    records: Vec<RecordReading>,
+pub struct Peer {
+    pub info: Info,
+    pub clock: ClockReading,
+    pub records: Vec<RecordReading>,
     /// On Cluster, the primaries as it sees them.
-    primaries: Vec<Primary>,
+    pub primaries: Vec<Primary>,
 }
-
-type Peers = BTreeMap<Address, Option<Peer>>;
 
 impl Pipeline {
     /// Adds to `look` what takes more than one look at the server itself.
@@ -70,8 +58,8 @@ impl Pipeline {
                 seen.record = Found::Damage;
             }
         }
-        Ok(match self.common.cluster {
-            Some(_) => self.ask_former_owners(look, deadline).await,
+        Ok(match &self.common.cluster {
+            Some(cluster) => self.ask_former_owners(cluster, look, deadline).await,
             None => Proofs::default(),
         })
     }
@@ -129,128 +117,13 @@ impl Pipeline {
         Ok(None)
     }
 
-    /// Asks the last known owners of the slots that have arrived, and if that is not enough, all primaries.
-    async fn ask_former_owners(&self, look: &mut Look, deadline: Moment) -> Proofs {
-        let primaries = self
-            .common
-            .cluster
-            .as_ref()
-            .map(|cluster| cluster.primaries.lock().clone());
-        let mut others = primaries.unwrap_or_default();
-        others.retain(|primary| primary.address != self.address);
-        let (mut proofs, mut peers) = (Proofs::default(), Peers::new());
-        let give_up = self.now() + STEP_DOWN_TIME;
-        loop {
-            let (known, held) = self.known_slots(look, &proofs.hearsay);
-            let arrivals = slots::arrivals(&look.owned, &held, &known);
-            let owners = || {
-                arrivals
-                    .iter()
-                    .filter_map(|(range, last)| Some((range, &(*last)?.owner)))
-            };
-            // The slot that has been away and come back has no owner to ask.
-            let owners = || owners().filter(|(_, owner)| owner.node != self.node_id);
-            let has_let_go = |range, owner: &Owner| match peers.get(&owner.address) {
-                Some(Some(peer)) => !peer.claims(owner, range),
-                _ => true,
-            };
-            let slow: Vec<&Owner> = owners()
-                .filter(|(r, o)| !has_let_go(*r, o))
-                .map(|(_, o)| o)
-                .collect();
-            let is_intact = |owner: &&Owner| {
-                !slow.contains(owner) && self.is_intact(owner, look, &peers, &others)
-            };
-            proofs.intact_owners = owners()
-                .map(|(_, owner)| owner)
-                .filter(is_intact)
-                .cloned()
-                .collect();
-
-            let is_proven = |last: &Option<&slots::Custody>| {
-                last.is_some_and(|c| proofs.intact_owners.contains(&c.owner))
-            };
-            let mut unasked: Vec<&Address> = owners().map(|(_, owner)| &owner.address).collect();
-            unasked.retain(|address| !peers.contains_key(address));
-            if unasked.is_empty() && !arrivals.iter().all(|(_, last)| is_proven(last)) {
-                unasked.extend(
-                    others
-                        .iter()
-                        .map(|p| &p.address)
-                        .filter(|a| !peers.contains_key(a)),
-                );
-            }
-            if unasked.is_empty() && self.now() < give_up && !slow.is_empty() {
-                tokio::time::sleep(STEP_DOWN_POLL).await;
-                unasked.extend(slow.iter().map(|owner| &owner.address));
-            }
-            if unasked.is_empty() {
-                // A primary that is silent may know of an earlier owner.
-                look.observation.is_local &= peers.values().all(Option::is_some);
-                return proofs;
-            }
-            unasked.sort_unstable();
-            unasked.dedup();
-            let visit = async |address: &Address| {
-                let primary = others.iter().find(|primary| primary.address == *address);
-                let slots = primary
-                    .zip(self.common.cluster.as_ref())
-                    .map(|(p, c)| c.slots_of(p));
-                (
-                    address.clone(),
-                    self.visit(address, &record_keys(&slots.unwrap_or_default()), deadline)
-                        .await,
-                )
-            };
-            let mut visits = Vec::new();
-            for address in unasked {
-                visits.push(visit(address));
-            }
-            for (address, peer) in join_all(visits).await {
-                for stored in peer.iter().flat_map(|peer| records_in(&peer.records)) {
-                    slots::merge(&mut proofs.hearsay, &stored.slots);
-                }
-                peers.insert(address, peer);
-            }
-        }
-    }
-
-    /// Whether `owner` has lost nothing since it was described, and its keys are as safe here.
-    fn is_intact(&self, owner: &Owner, look: &Look, peers: &Peers, others: &[Primary]) -> bool {
-        let (Some(Some(peer)), Some(before)) = (peers.get(&owner.address), owner.server) else {
-            return false;
-        };
-        let mut now = Owner::of(owner.node, owner.address.clone(), Some(&peer.info));
-        let succeeds_it = |info: Option<&Info>| {
-            let server = info.and_then(|info| info.server);
-            server.is_none_or(|server| {
-                server
-                    .promotion
-                    .is_some_and(|p| p.previous == before.history)
-            })
-        };
-        let has_kept_its_history = match peer.info.is_replica {
-            // A primary that has lost its last slot becomes a replica, but so does one that was replaced.
-            true => {
-                let others = others.iter().filter(|other| other.address != owner.address);
-                let mut infos =
-                    others.map(|other| Some(&peers.get(&other.address)?.as_ref()?.info));
-                !succeeds_it(look.info.as_ref()) && !infos.any(succeeds_it)
-            }
-            false => peer.info.server.is_some_and(|s| s.promotion.is_none()),
-        };
-        if let Some(server) = now.server.as_mut().filter(|_| has_kept_its_history) {
-            server.history = before.history;
-        }
-        now == *owner
-            && peer.info.has_migrated
-            && owner.eviction >= self.owner(look).eviction
-            // Expiries are absolute, so a clock that is ahead would end leases early.
-            && !look.observation.clock.has_jumped(&peer.clock)
-    }
-
     /// Reads `INFO` and the records with these `keys` at `address`, over a connection of its own.
-    async fn visit(&self, address: &Address, keys: &[RecordKey], deadline: Moment) -> Option<Peer> {
+    pub(super) async fn visit(
+        &self,
+        address: &Address,
+        keys: &[RecordKey],
+        deadline: Moment,
+    ) -> Option<Peer> {
         let visit = async {
             let connection = self.common.connector.connect(address).await?;
             let read = |key: &RecordKey| {
@@ -283,17 +156,5 @@ impl Pipeline {
                 None => Vec::new(),
             },
         })
-    }
-}
-
-impl Peer {
-    /// Whether it takes itself, as `owner`, to have any of `range`.
-    fn claims(&self, owner: &Owner, range: &std::ops::RangeInclusive<u16>) -> bool {
-        let itself = self
-            .primaries
-            .iter()
-            .filter(|p| server_info::hash_of(&p.node) == owner.node);
-        let mut slots = itself.flat_map(|primary| &primary.slots);
-        slots.any(|own| own.start().0 <= *range.end() && *range.start() <= own.end().0)
     }
 }

@@ -1,22 +1,20 @@
 //! Makes the record true of the server, and then goes by it. The decision itself is lock-core's.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use lock_core::recovery::{Client, Decision, EpochId, Eviction, Found, Record, decide, log_pause};
-use lock_core::store::{Admission, Event, HoldFilter, Report, Verification};
+use lock_core::store::{Admission, Event, HoldFilter, Name, Report, Verification};
 use lock_core::time::Moment;
 use lock_core::{Error, Result};
 
 use super::Pipeline;
-use super::look::{Look, record_keys, records_in};
-use super::proof::Proofs;
+use super::look::Look;
+use super::slot_proof::Proofs;
 use crate::connection::{Connection, Reply, ask_all, unexpected, within};
 use crate::discovery::FAILOVER_LAG;
 use crate::keys::Slot;
 use crate::server_info::all_keys_refusal;
-use crate::slots::{self, Evidence, History, SlotMap, SlotSet};
+use crate::slots::{self, SlotMap};
 use crate::wire::StoredRecord;
 
 /// How many looks it may take to find a record that is true. Each other client may cost one.
@@ -127,103 +125,6 @@ impl Pipeline {
         Ok((record, slots.unwrap_or_default()))
     }
 
-    /// All that is known of any slot, and the part of it that the server is known to have had.
-    pub(super) fn known_slots(&self, look: &Look, hearsay: &SlotMap) -> (SlotMap, SlotMap) {
-        let mut known = look
-            .stored
-            .as_ref()
-            .map(|stored| (*stored.slots).clone())
-            .unwrap_or_default();
-        let held = look
-            .stored
-            .as_ref()
-            .map(|stored| slots::held_by(&known, stored.record.node));
-        for stored in records_in(&look.copies) {
-            slots::merge(&mut known, &stored.slots);
-        }
-        if let Some(cluster) = &self.common.cluster {
-            slots::merge(&mut known, &cluster.slots.borrow());
-        }
-        slots::merge(&mut known, hearsay);
-        let mut held = held.unwrap_or_else(|| slots::held_by(&known, self.node_id));
-        // A slot that another primary has claimed since has been away.
-        let is_away = |(range, custody): (&_, &slots::Custody)| {
-            let later = slots::pieces(&known, range).into_iter();
-            let later = later.filter(|(_, k)| {
-                k.is_some_and(|k| k.since > custody.since && k.owner.node != self.node_id)
-            });
-            later.map(|(range, _)| range).collect::<Vec<_>>()
-        };
-        for range in held.iter().flat_map(is_away).collect::<Vec<_>>() {
-            held.remove(range);
-        }
-        (known, held)
-    }
-
-    fn judge_slots(
-        &self,
-        look: &Look,
-        record: &Record,
-        proofs: &Proofs,
-        doubts: &Doubts,
-    ) -> SlotMap {
-        let (known, held) = self.known_slots(look, &proofs.hearsay);
-        let now = look.observation.clock.time;
-        let epochs = known.iter().map(|(_, custody)| custody.epoch.id);
-        let latest = epochs
-            .chain(doubts.slots.iter().map(|(.., found)| *found))
-            .max();
-        let damaged: Vec<_> = doubts
-            .slots
-            .iter()
-            .map(|(slot, epoch, _)| (slot.0, *epoch))
-            .collect();
-        let evidence = Evidence {
-            owner: &self.owner(look),
-            owned: &look.owned,
-            history: self.history(look, record, &held),
-            held: &held,
-            known: &known,
-            proven: &proofs.intact_owners,
-            damaged: &damaged,
-            is_first_record: look.stored.is_none(),
-            epoch: record.epoch,
-            new_epoch: record.epoch_of_unknown_slots(
-                latest.unwrap_or_default(),
-                now,
-                fastrand::u64(..),
-            ),
-            now,
-        };
-        evidence.map()
-    }
-
-    /// Whether a Cluster primary has lost anything. It lacks a record also when it has got its first
-    /// slots, or when both ends of its range have moved.
-    fn history(&self, look: &Look, record: &Record, held: &SlotMap) -> History {
-        let owner = self.owner(look);
-        let intact_since = match (&look.stored, look.observation.server) {
-            (Some(stored), _) => {
-                (stored.record.epoch.id == record.epoch.id).then_some(Duration::ZERO)
-            }
-            (None, Some(server)) if held.is_empty() => {
-                (owner.flushes == 0 && server.promotion.is_none()).then_some(server.started)
-            }
-            (None, Some(_)) => {
-                let old_keys = record_keys(
-                    &held
-                        .iter()
-                        .map(|(range, _)| range.clone())
-                        .collect::<SlotSet>(),
-                );
-                let has_moved = look.copies.iter().all(|copy| !old_keys.contains(&copy.key));
-                (has_moved && held.iter().all(|(_, c)| c.owner == owner)).then_some(Duration::ZERO)
-            }
-            (None, None) => None,
-        };
-        intact_since.map_or(History::Lost, History::IntactSince)
-    }
-
     /// Goes by the record in `look`, and returns `true`, if nothing in it has to change.
     pub(super) fn adopt_if_true(
         &self,
@@ -308,9 +209,7 @@ impl Pipeline {
         let only = self.common.cluster.as_ref().map(|_| {
             since = view.held_since;
             let (held, keys) = (view.held.clone(), self.common.keys.clone());
-            Arc::new(move |name: &_, _| {
-                held.contains_key(&keys.slot(name as &lock_core::store::Name).0)
-            }) as HoldFilter
+            Arc::new(move |name: &Name, _| held.contains_key(&keys.slot(name).0)) as HoldFilter
         });
         if is_check && !view.is_refusing {
             let asked = clock.asked;
@@ -336,22 +235,5 @@ impl Pipeline {
         if let Some(turn) = look.copies.iter().find_map(|copy| copy.sweep) {
             self.sweep_turn.send_replace(turn);
         }
-    }
-
-    /// Has each primary's record take note of changes in the others.
-    pub(super) async fn spread_slot_maps(&self) -> Infallible {
-        if let Some(cluster) = self
-            .common
-            .cluster
-            .as_ref()
-            .filter(|_| !self.is_read_only())
-        {
-            let mut slots = cluster.slots.subscribe();
-            slots.mark_changed();
-            while slots.changed().await.is_ok() {
-                self.verify_soon();
-            }
-        }
-        std::future::pending().await
     }
 }
