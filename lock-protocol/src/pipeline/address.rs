@@ -4,12 +4,15 @@
 //! the old one. Only a new connection shows where the address leads. The new server pauses for a
 //! grace, so a holder that looks three times in each can follow in time.
 
+use std::time::Duration;
+
 use lock_core::Error;
 use lock_core::store::{Event, Report};
 use lock_core::time::Moment;
 
 use super::Pipeline;
-use crate::connection::{ask_all, within};
+use crate::connection::{Command, Connection, ask, ask_all, within};
+use crate::keys::RecordKey;
 use crate::server_info::{self, Info};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -66,15 +69,32 @@ impl Pipeline {
     pub(super) async fn await_address_check(&self) {
         let wanted_at = self.address_check.borrow().wanted_at;
         if let Some(wanted_at) = wanted_at.filter(|_| !self.is_address_fresh()) {
-            let patience = (self.common.context.config.timeout / 2).min(self.sender.grace / 4);
             let mut check = self.address_check.subscribe();
             let ended = check.wait_for(|check| check.wanted_at != Some(wanted_at));
-            let _ = tokio::time::timeout(wanted_at + patience - self.now(), ended).await;
+            let _ = tokio::time::timeout(wanted_at + self.patience() - self.now(), ended).await;
         }
     }
 
+    /// This client's holds are about to go on elsewhere, and would expire here under clients that have
+    /// yet to follow. Without its record, the old server grants nothing for a grace.
+    async fn pause_old_server(&self, connection: &dyn Connection) {
+        let mut delete = Command::new("DEL");
+        delete.push(|out| self.common.keys.record(RecordKey::Whole, out));
+        // A server that does not answer this grants nothing either.
+        let _ = within(self.patience(), ask(connection, delete)).await;
+    }
+
+    /// For how long a dial or an old server may hold this client up.
+    fn patience(&self) -> Duration {
+        (self.common.context.config.timeout / 2).min(self.sender.grace / 4)
+    }
+
     /// Dials whenever that is wanted. Returns once the address leads to another primary.
-    pub(super) async fn watch_address(&self, report: Report<'_>) -> Error {
+    pub(super) async fn watch_address(
+        &self,
+        connection: &dyn Connection,
+        report: Report<'_>,
+    ) -> Error {
         let mut check = self.address_check.subscribe();
         let limit = self
             .common
@@ -100,6 +120,7 @@ impl Pipeline {
                 .and_then(|info| info.server);
             let found = found.map(|server| server.identity.process);
             if found.is_some() && found != known {
+                self.pause_old_server(connection).await;
                 report(vec![Event::Replaced(self.address_confirmed_at())]);
                 return Error::Unreachable("its address leads to another server now".into());
             }

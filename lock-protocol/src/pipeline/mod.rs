@@ -249,7 +249,7 @@ impl Pipeline {
                         biased;
                         never = self.listen(subscription, report) => match never {},
                         Err(error) = self.commit(&*connection, report) => error,
-                        error = self.watch_address(report) => error,
+                        error = self.watch_address(&*connection, report) => error,
                         never = self.sweep(&*connection) => match never {},
                         never = self.spread_slot_maps() => match never {},
                     };

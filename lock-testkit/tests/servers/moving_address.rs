@@ -19,6 +19,7 @@ on_one_driver![
     a_failover_that_lost_one_write_pauses,
     after_a_lossless_failover_one_of_three_fresh_hosts_runs_the_job,
     a_dial_that_fails_costs_no_lock,
+    a_holder_that_follows_the_address_pauses_the_old_server,
 ];
 
 /// Swaps the roles with `FAILOVER`, which loses no write.
@@ -49,6 +50,20 @@ async fn a_holder_follows_the_address_to_a_promoted_replica<D: Driver>() {
     assert!(matches!(tried, Ok(None)), "{tried:?} beside {guard:?}");
     guard.unlock().await.expect("the holder has kept its lock");
     sees_no_pause(&rival, NAME).await;
+}
+
+/// Its lock would expire there, and be granted to a client that has yet to follow.
+async fn a_holder_that_follows_the_address_pauses_the_old_server() {
+    let [primary, replica] = primary_and_replica();
+    let address = Forwarder::to(&primary).await;
+    let (moving, direct) = (address.url(), primary.url());
+    let (holder, left_behind) = tokio::join!(client(&moving), client(&direct));
+    let guard = holder.lock(NAME).lease(secs(3)).await.unwrap();
+    replica.call::<()>("REPLICAOF NO ONE");
+    address.move_to(&replica);
+    let tried = left_behind.lock(NAME).wait(GRACE / 2 + secs(3)).await;
+    assert!(matches!(tried, Err(Error::Recovering { .. })), "{tried:?}");
+    assert!(guard.is_held());
 }
 
 async fn a_standby_from_a_backup_pauses_in_full_however_long_it_has_been_up() {
