@@ -13,6 +13,7 @@ use lock_testkit::Link;
 use lock_testkit::history::{Event, Fact};
 use lock_testkit::workload::{Job, Plan, Postbox, Recorder, Witness, Worker};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -78,18 +79,23 @@ impl Part {
             let _ = message::receive(std::io::stdin()).try_for_each(|order| orders.send(order));
             std::process::exit(0);
         });
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.worker_threads(2).enable_all().build();
-        runtime.expect("a runtime").block_on(self.run(inbox));
+        let runtime = |threads| {
+            let mut runtime = tokio::runtime::Builder::new_multi_thread();
+            let runtime = runtime.worker_threads(threads).enable_all().build();
+            runtime.expect("a runtime")
+        };
+        // The proxies keep silenced connections open, which must not count as a client's tasks.
+        let for_proxies = runtime(1);
+        runtime(2).block_on(self.run(inbox, for_proxies.handle()));
     }
 
-    async fn run(self, mut orders: mpsc::UnboundedReceiver<Order>) {
+    async fn run(self, mut orders: mpsc::UnboundedReceiver<Order>, for_proxies: &Handle) {
         let (link, is_calm) = (Link::new(), Cell::new(false));
         let (recorder, plan, postbox) = (Recorder::new(self.clone()), plan(), Postbox::default());
         let mut random = fastrand::Rng::with_seed(self.seed);
         let seeds = [(); WORKERS].map(|()| random.u64(..));
         let work = async {
-            let subject = self.subject(&link).await;
+            let subject = self.subject(&link, for_proxies).await;
             report(Report::Reached(Milestone::Connected));
             let worker = |locks, seed| Worker::new(locks, &recorder, &plan, &postbox, seed);
             let run = async |(index, seed)| match &subject {
@@ -116,10 +122,14 @@ impl Part {
         tokio::join!(work, obey, report_usage());
     }
 
-    async fn subject(&self, link: &Link) -> Subject {
+    async fn subject(&self, link: &Link, for_proxies: &Handle) -> Subject {
+        let source_of = |source: fn(&str, &Link) -> Box<dyn Source>| {
+            let _context = for_proxies.enter();
+            source(&self.url, link)
+        };
         let source = match self.library {
-            Library::RedisRs => RedisRs::source(&self.url, link),
-            Library::Fred => Fred::source(&self.url, link),
+            Library::RedisRs => source_of(RedisRs::source),
+            Library::Fred => source_of(Fred::source),
             Library::Recipe(port) => {
                 return Subject::Recipe(link.entrance(on_loopback(port)).await);
             }
@@ -217,9 +227,7 @@ async fn report_usage() {
         sleep(secs(1)).await;
         report(Report::Uses {
             kibibytes: resident_pages().unwrap_or(0) * rustix::param::page_size() / 1024,
-            tasks: tokio::runtime::Handle::current()
-                .metrics()
-                .num_alive_tasks(),
+            tasks: Handle::current().metrics().num_alive_tasks(),
         });
     }
 }
