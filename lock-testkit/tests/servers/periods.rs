@@ -16,7 +16,7 @@ on_one_driver![
     calls_that_are_late_and_early_in_turns_run_each_period,
     the_period_after_a_crash_runs,
     a_client_remembers_its_period_and_its_reservation_through_a_flush,
-    a_client_writes_back_a_period_that_it_has_only_seen,
+    a_client_writes_back_what_it_has_only_seen,
     a_job_that_ends_between_a_loss_and_the_reconnect_keeps_its_period,
     a_period_that_falls_into_a_pause_runs_after_it,
     the_holder_can_give_its_period_back,
@@ -35,6 +35,18 @@ fn next_boundary(period: Duration) -> Instant {
 async fn runs(client: &Client, period: Duration) -> bool {
     let run = client.once_per(NAME, period, async |_| ()).await;
     run.unwrap().is_some()
+}
+
+/// Leaves the rest of a `hold_at_least` behind.
+async fn reserve(client: &Client) {
+    let reserved = client.lock("reserved").hold_at_least(secs(600));
+    reserved.await.unwrap().unlock().await.unwrap();
+}
+
+/// This month's period has had its run, and the name of [`reserve`] is busy.
+async fn both_are_taken(client: &Client) {
+    assert!(!runs(client, MONTH).await);
+    assert!(client.try_lock("reserved").await.unwrap().is_none());
 }
 
 /// Two hosts call at the start of each of four periods, shifted by `skew`.
@@ -78,23 +90,21 @@ async fn a_client_remembers_its_period_and_its_reservation_through_a_flush() {
     let server = Server::start();
     let host = client(&server.url()).await;
     assert!(runs(&host, MONTH).await);
-    let reserved = host.lock("reserved").hold_at_least(secs(600));
-    reserved.await.unwrap().unlock().await.unwrap();
+    reserve(&host).await;
     server.call::<()>("FLUSHDB");
     assert!(!runs(&host, MONTH).await);
-    let fresh = client(&server.url()).await;
-    assert!(!runs(&fresh, MONTH).await);
-    assert!(fresh.try_lock("reserved").await.unwrap().is_none());
+    both_are_taken(&client(&server.url()).await).await;
 }
 
-async fn a_client_writes_back_a_period_that_it_has_only_seen() {
+async fn a_client_writes_back_what_it_has_only_seen() {
     let server = Server::start();
     let [gone, witness] = clients(&server.url()).await;
     assert!(runs(&gone, MONTH).await);
+    reserve(&gone).await;
     gone.close().await.unwrap();
-    assert!(!runs(&witness, MONTH).await);
+    both_are_taken(&witness).await;
     server.call::<()>("FLUSHDB");
-    assert!(!runs(&client(&server.url()).await, MONTH).await);
+    both_are_taken(&client(&server.url()).await).await;
 }
 
 async fn a_job_that_ends_between_a_loss_and_the_reconnect_keeps_its_period() {
@@ -133,8 +143,7 @@ async fn info_tells_what_keeps_a_name_taken() {
     let server = Server::start();
     let [host, other] = clients(&server.url()).await;
     assert!(runs(&host, MONTH).await);
-    let reserved = host.lock("reserved").hold_at_least(secs(600));
-    reserved.await.unwrap().unlock().await.unwrap();
+    reserve(&host).await;
     let _ticket = host
         .lock("ticket")
         .await
