@@ -103,6 +103,8 @@ async fn a_client_writes_back_what_it_has_only_seen() {
     reserve(&gone).await;
     gone.close().await.unwrap();
     both_are_taken(&witness).await;
+    // The client looks at what turned it away in the background. This call queues behind that look.
+    witness.info(NAME).await.unwrap();
     server.call::<()>("FLUSHDB");
     both_are_taken(&client(&server.url()).await).await;
 }

@@ -123,9 +123,12 @@ async fn the_default_pause_is_ten_seconds_and_the_error_explains_it() {
 async fn a_longer_grace_binds_others_only_while_its_client_could_hold_a_lock() {
     let server = Server::start();
     let careful = client(&server.url()).await;
-    let careless = connect::<RedisRs>(&server.url(), no_grace()).await;
     let guard = careful.lock(NAME).await.unwrap();
-    assert!(careless.try_lock(NAME).await.unwrap().is_none());
+    // A holder notes its grace in the record with each check, and others learn of it there.
+    let record = || server.call::<String>("GET lock:~distlock:record");
+    let noted = format!(" {:08} ", GRACE.as_millis());
+    eventually("the grace is noted", async || record().contains(&noted)).await;
+    let careless = connect::<RedisRs>(&server.url(), no_grace()).await;
     careful.link.black_hole();
     server.call::<()>("FLUSHALL");
     sees_full_pause(&careless, NAME).await;
