@@ -97,14 +97,19 @@ impl Engine {
     /// Waits until the lock is free in the period that the call is meant for.
     async fn await_turn(&self, name: &Name, length: Duration, lease: Duration) -> Result<Look> {
         let clock = &self.shared().context.clock;
-        let (started, mut may_be_early, mut watched) = (clock.now(), true, None::<Watched>);
+        let (started, mut early_in, mut watched) = (clock.now(), None, None::<Watched>);
         loop {
             let look = self.look(name, length).await?;
             let is_taken = !look.snapshot.holders.is_empty();
+            // A call is early once. But a fast clock may wake it before the boundary that it waits for.
+            let is_early = match early_in {
+                None => look.left() <= early_margin(length, is_taken),
+                Some(period) => period == look.period && look.left() <= early_margin(length, true),
+            };
             let pause = if let Some(pause) = look.snapshot.pause {
                 pause.remaining
-            } else if may_be_early && look.left() <= early_margin(length, is_taken) {
-                may_be_early = false;
+            } else if is_early {
+                early_in = Some(look.period);
                 look.left() + millis(1)
             } else if !is_taken {
                 return Ok(look);
