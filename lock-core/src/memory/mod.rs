@@ -1,5 +1,6 @@
 //! A backend in this process, for tests.
 
+mod faults;
 mod holders;
 mod lock;
 mod server;
@@ -7,7 +8,9 @@ mod store;
 
 use std::sync::Arc;
 
+pub use self::faults::Dataset;
 pub use self::server::MemoryServer;
+pub use self::store::{MemoryStore, Transit};
 use crate::store::{Context, Role};
 use crate::time::Clock;
 use crate::{Backend, Config, Engine, Result};

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::lock::{Lock, Turn};
 use super::store::MemoryStore;
-use crate::recovery::{Identity, Record, ServerInfo};
+use crate::recovery::{Eviction, Identity, Record, ServerInfo};
 use crate::store::{Context, Event, Name, Role, Source, Store, Token};
 use crate::time::{Clock, Moment};
 use crate::{Config, Error, Result};
@@ -22,11 +22,16 @@ use crate::{Config, Error, Result};
 pub struct MemoryServer(pub(super) Arc<Mutex<Server>>);
 
 pub(super) struct Server {
-    clock: Clock,
+    pub clock: Clock,
     /// The time since the Unix epoch at which `clock` started.
-    clock_base: Duration,
+    pub clock_base: Duration,
     pub info: ServerInfo,
-    reachable: bool,
+    pub reachable: bool,
+    pub is_local: bool,
+    /// Its replication offset, which rises with whatever may have changed the data.
+    pub offset: u64,
+    /// The primary that it has taken over from, if that is now its replica.
+    pub replica: Option<Replica>,
     /// By prefix.
     pub namespaces: HashMap<String, Namespace>,
     clients: BTreeMap<u64, Weak<MemoryStore>>,
@@ -37,7 +42,21 @@ pub(super) struct Server {
 #[derive(Clone, Default)]
 pub(super) struct Namespace {
     pub record: Option<Record>,
-    pub locks: HashMap<Name, Lock>,
+    pub keys: HashMap<Name, Key>,
+}
+
+#[derive(Clone)]
+pub(super) struct Key {
+    pub lock: Lock,
+    /// Whether Redis would have it with a TTL, so that a `volatile-*` policy could evict it.
+    pub has_ttl: bool,
+}
+
+/// What a replica says about itself. Its clock ticks like its primary's.
+#[derive(Clone, Copy)]
+pub(super) struct Replica {
+    pub info: ServerInfo,
+    pub clock_base: Duration,
 }
 
 impl MemoryServer {
@@ -54,6 +73,9 @@ impl MemoryServer {
             clock_base: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             info: new_process(Duration::ZERO, &mut random),
             reachable: true,
+            is_local: true,
+            offset: 0,
+            replica: None,
             namespaces: HashMap::new(),
             clients: BTreeMap::new(),
             address: random.u64(..),
@@ -61,50 +83,11 @@ impl MemoryServer {
         })))
     }
 
-    pub(super) fn store(&self, context: &Context, role: Role) -> Arc<dyn Store> {
+    /// The store of the client of `context`, which [`Source::open`] gives too.
+    pub fn store(&self, context: &Context, role: Role) -> Arc<MemoryStore> {
         let store = Arc::new(MemoryStore::new(self.clone(), context.clone(), role));
-        let clients = &mut self.0.lock().clients;
-        clients.retain(|_, client| client.strong_count() > 0);
-        clients.insert(context.client, Arc::downgrade(&store));
+        self.0.lock().add_client(context.client, &store);
         store
-    }
-
-    /// Starts or ends an outage.
-    pub fn set_reachable(&self, reachable: bool) {
-        let mut server = self.0.lock();
-        server.reachable = reachable;
-        server.reconnect_clients();
-    }
-
-    /// Loses all data, as a restart without persistence does.
-    pub fn restart(&self) {
-        let server = &mut *self.0.lock();
-        server.namespaces.clear();
-        server.info = new_process(server.now(), &mut server.random);
-        server.reconnect_clients();
-    }
-
-    /// Loses all data and keeps the connections, as `FLUSHALL` does.
-    pub fn flush(&self) {
-        let mut server = self.0.lock();
-        server.namespaces.clear();
-        server.info.is_untouched = false;
-    }
-
-    /// Deletes the record of each prefix, and keeps the locks.
-    pub fn delete_records(&self) {
-        let namespaces = &mut self.0.lock().namespaces;
-        namespaces
-            .values_mut()
-            .for_each(|space| space.record = None);
-    }
-
-    /// Sets the server's clock to `time`, from where it runs on.
-    pub fn set_clock(&self, time: SystemTime) {
-        let mut server = self.0.lock();
-        let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH);
-        let elapsed = server.clock.now() - Moment::START;
-        server.clock_base = since_epoch.unwrap_or_default().saturating_sub(elapsed);
     }
 
     /// The names that have a holder or a waiter, under any prefix.
@@ -112,8 +95,8 @@ impl MemoryServer {
         let (server, mut names) = (self.0.lock(), Vec::new());
         for namespace in server.namespaces.values() {
             let epoch = namespace.record.map(|record| record.epoch.id);
-            let locks = namespace.locks.iter();
-            let in_use = locks.filter(|(_, lock)| !lock.is_vacant_in(epoch, server.now()));
+            let keys = namespace.keys.iter();
+            let in_use = keys.filter(|(_, key)| !key.lock.is_vacant_in(epoch, server.now()));
             names.extend(in_use.map(|(name, _)| name.clone()));
         }
         names
@@ -121,12 +104,13 @@ impl MemoryServer {
 
     pub(super) fn expire(&self, config: &Config, name: &str) {
         if let Ok(name) = Name::new(name) {
-            self.0.lock().with_lock(config, &name, Lock::revoke_all);
+            let server = &mut self.0.lock();
+            server.with_lock(config, &name, Lock::revoke_all, |()| true);
         }
     }
 }
 
-fn new_process(started: Duration, random: &mut fastrand::Rng) -> ServerInfo {
+pub(super) fn new_process(started: Duration, random: &mut fastrand::Rng) -> ServerInfo {
     let identity = Identity {
         process: random.u64(..),
         history: random.u64(..),
@@ -150,17 +134,28 @@ impl Server {
         self.reachable.then_some(()).ok_or_else(outage)
     }
 
-    fn reconnect_clients(&self) {
+    pub fn add_client(&mut self, client: u64, store: &Arc<MemoryStore>) {
+        self.clients.retain(|_, client| client.strong_count() > 0);
+        self.clients.insert(client, Arc::downgrade(store));
+    }
+
+    pub fn remove_client(&mut self, client: u64) {
+        self.clients.remove(&client);
+    }
+
+    pub fn reconnect_clients(&self) {
         let clients = self.clients.values().filter_map(Weak::upgrade);
         clients.for_each(|client| client.reconnect());
     }
 
     /// Applies `change` for a client with this `config`. `None` if its prefix has no record.
+    /// `has_written` tells from its result whether Redis would have written the key anew.
     pub fn with_lock<R>(
         &mut self,
         config: &Config,
         name: &Name,
         change: impl FnOnce(&mut Lock, &mut Turn<'_>) -> R,
+        has_written: impl FnOnce(&R) -> bool,
     ) -> Option<R> {
         let (now, grace) = (self.now(), config.recovery_grace);
         let namespace = self.namespaces.get_mut(&config.prefix)?;
@@ -169,6 +164,7 @@ impl Server {
             let client = self.clients.get(&token.client)?.upgrade()?;
             (self.reachable && client.is_listening()).then_some(client)
         };
+        let has_ttl = record.eviction == Eviction::Never;
         let mut turn = Turn {
             is_listening: &|token| listener(token).is_some(),
             now,
@@ -179,11 +175,17 @@ impl Server {
             counter: &mut record.counter,
             notices: Vec::new(),
         };
-        let lock = namespace.locks.entry(name.clone()).or_default();
-        let result = change(lock, &mut turn);
-        if lock.is_vacant(now) {
-            namespace.locks.remove(name);
+        let key = namespace.keys.entry(name.clone()).or_insert_with(|| Key {
+            lock: Lock::default(),
+            has_ttl,
+        });
+        let result = change(&mut key.lock, &mut turn);
+        if key.lock.is_vacant(now) {
+            namespace.keys.remove(name);
+        } else if has_written(&result) {
+            key.has_ttl = has_ttl;
         }
+        self.offset += 1;
         for (token, notice) in turn.notices {
             if let Some(client) = listener(token) {
                 client.post(Event::Notice(name.clone(), token, notice));

@@ -1,29 +1,47 @@
 //! The client's side of the memory backend. It verifies the server before every call.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::lock::{Lock, Turn};
 use super::server::{MemoryServer, Server};
 use crate::recovery::{
-    Client, ClockReading, Decision, EpochTracker, Found, Observation, Record, Trust, decide,
-    log_pause,
+    Client, ClockReading, Decision, EpochTracker, FormerPrimary, Found, Observation, Record, Trust,
+    decide, log_pause,
 };
 use crate::store::{
     Admission, Context, Event, Name, Outcome, Report, Request, Role, Store, Verification,
 };
+use crate::time::Moment;
 use crate::{Result, Startup};
 
 /// One client's [`Store`] on a [`MemoryServer`].
 pub struct MemoryStore {
-    server: MemoryServer,
+    route: Mutex<Route>,
     context: Context,
     role: Role,
     tracker: Mutex<EpochTracker>,
     inbox: Mutex<Inbox>,
     has_news: Notify,
+}
+
+/// When a call that comes over a simulated network set out. Both are on the client's clock.
+#[derive(Debug, Clone, Copy)]
+pub struct Transit {
+    /// When the client sent it.
+    pub sent: Moment,
+    /// When the last dial began that led to the server.
+    pub dialled: Moment,
+}
+
+struct Route {
+    server: MemoryServer,
+    /// `None` if calls reach the server at once.
+    transit: Option<Transit>,
 }
 
 #[derive(Default)]
@@ -43,9 +61,12 @@ impl Drop for Listening<'_> {
 }
 
 impl MemoryStore {
-    pub fn new(server: MemoryServer, context: Context, role: Role) -> Self {
+    pub(super) fn new(server: MemoryServer, context: Context, role: Role) -> Self {
         Self {
-            server,
+            route: Mutex::new(Route {
+                server,
+                transit: None,
+            }),
             context,
             role,
             tracker: Mutex::default(),
@@ -54,36 +75,63 @@ impl MemoryStore {
         }
     }
 
-    pub fn post(&self, event: Event) {
+    /// Has the next calls arrive at `server` after this `transit`. If that is another server than
+    /// before, the client takes along what it remembers, as it does when an address moves.
+    pub fn route(self: &Arc<Self>, server: &MemoryServer, transit: Transit) {
+        let route = Route {
+            server: server.clone(),
+            transit: Some(transit),
+        };
+        let former = std::mem::replace(&mut *self.route.lock(), route).server;
+        if !Arc::ptr_eq(&former.0, &server.0) {
+            former.0.lock().remove_client(self.context.client);
+            server.0.lock().add_client(self.context.client, self);
+            self.reconnect();
+        }
+    }
+
+    fn server(&self) -> MemoryServer {
+        self.route.lock().server.clone()
+    }
+
+    pub(super) fn post(&self, event: Event) {
         self.inbox.lock().events.push(event);
         self.has_news.notify_one();
     }
 
-    pub fn reconnect(&self) {
+    pub(super) fn reconnect(&self) {
         self.inbox.lock().reconnected = true;
         self.has_news.notify_one();
     }
 
-    pub fn is_listening(&self) -> bool {
+    pub(super) fn is_listening(&self) -> bool {
         self.inbox.lock().is_listening
     }
 
-    fn observe(&self, server: &Server) -> Observation {
-        let (asked, time) = (self.context.clock.now(), server.now());
+    fn observe(&self, server: &Server, asked: Moment) -> Observation {
+        let (time, arrived) = (server.now(), self.context.clock.now());
         let namespace = server.namespaces.get(&self.context.config.prefix);
         let record = namespace.and_then(|namespace| namespace.record);
+        let former_primary = server.replica.map(|replica| FormerPrimary {
+            server: replica.info,
+            clock: ClockReading {
+                time: time - server.clock_base + replica.clock_base,
+                asked: arrived,
+                arrived,
+            },
+        });
         Observation {
             clock: ClockReading {
                 time,
                 asked,
-                arrived: self.context.clock.now(),
+                arrived,
             },
             record: record.map_or(Found::Nothing, Found::Record),
             server: Some(server.info),
             node: 0,
             database: 0,
-            is_local: true,
-            former_primary: None,
+            is_local: server.is_local,
+            former_primary,
             predecessor: None,
         }
     }
@@ -97,7 +145,9 @@ impl MemoryStore {
     ) -> Result<(Record, ClockReading)> {
         server.check_reachable()?;
         let (config, tracker) = (&*self.context.config, &mut *self.tracker.lock());
-        let seen = self.observe(server);
+        let transit = self.route.lock().transit;
+        let asked = transit.map_or_else(|| self.context.clock.now(), |transit| transit.sent);
+        let seen = self.observe(server, asked);
         let (clock, grace) = (seen.clock, config.recovery_grace);
         let client = Client {
             config,
@@ -126,8 +176,10 @@ impl MemoryStore {
             None => server.namespaces.entry(config.prefix.clone()).or_default(),
         }
         .record = Some(record);
+        server.offset += u64::from(seen.record != Found::Record(record));
 
-        let is_new = tracker.accept(record, &seen, clock.asked);
+        let confirmed = transit.map_or(asked, |transit| asked.min(transit.dialled));
+        let is_new = tracker.accept(record, &seen, confirmed);
         if self.role == Role::Node {
             tracker
                 .status(&clock, grace)
@@ -145,17 +197,20 @@ impl MemoryStore {
     }
 
     fn probe(&self, admission: Option<Admission>) -> Result<(Record, ClockReading)> {
-        self.verify(&mut self.server.0.lock(), admission, &[])
+        self.verify(&mut self.server().0.lock(), admission, &[])
     }
 }
 
 #[async_trait]
 impl Store for MemoryStore {
     fn send(&self, requests: &mut Vec<Request>) {
-        let (mut server, config) = (self.server.0.lock(), &self.context.config);
+        let (server, config) = (self.server(), &self.context.config);
+        let mut server = server.0.lock();
         let verified = self.verify(&mut server, None, requests).map(drop);
         for request in requests.drain(..) {
-            let apply = |()| server.with_lock(config, &request.name, |l, t| l.apply(&request, t));
+            let change = |lock: &mut Lock, turn: &mut Turn<'_>| lock.apply(&request, turn);
+            let has_written = |o: &Outcome| matches!(o, Outcome::Granted(_) | Outcome::Done);
+            let apply = |()| server.with_lock(config, &request.name, change, has_written);
             let outcome = verified.clone().map(apply);
             let outcome = outcome.map_or_else(Outcome::not_done, |o| o.unwrap_or(Outcome::Gone));
             self.post(Event::Answer(request, outcome));
@@ -171,7 +226,8 @@ impl Store for MemoryStore {
 
     fn check(&self, _: &mut dyn Iterator<Item = &Name>) {
         // The server stays locked, so that no later epoch can come before this report.
-        let mut server = self.server.0.lock();
+        let server = self.server();
+        let mut server = server.0.lock();
         if let Ok((_, clock)) = self.verify(&mut server, None, &[]) {
             self.post(Event::Verified(Verification {
                 since: self.tracker.lock().since(),
@@ -218,11 +274,12 @@ impl Store for MemoryStore {
     }
 
     async fn names(&self, prefix: &str) -> Result<Vec<Name>> {
-        let server = self.server.0.lock();
+        let server = self.server();
+        let server = server.0.lock();
         server.check_reachable()?;
         let namespace = server.namespaces.get(&self.context.config.prefix);
-        let locks = namespace.into_iter().flat_map(|namespace| &namespace.locks);
-        let held = locks.filter(|(_, lock)| lock.is_held(server.now()));
+        let keys = namespace.into_iter().flat_map(|namespace| &namespace.keys);
+        let held = keys.filter(|(_, key)| key.lock.is_held(server.now()));
         let names = held.map(|(name, _)| name).filter(|n| n.starts_with(prefix));
         Ok(names.cloned().collect())
     }
