@@ -175,7 +175,12 @@ impl Members {
         let earlier = member.status.replace(status);
         member.fault = None;
         member.opens_at = now + status.grace;
-        member.clock_offset = status.clock.saturating_sub(now.nanos() / 1000);
+        // The clock was read at some time on the way, so a slow answer must not set it back.
+        let offset_at = |moment: Moment| status.clock.saturating_sub(moment.nanos() / 1000);
+        member.clock_offset = member
+            .clock_offset
+            .min(offset_at(status.asked))
+            .max(offset_at(now));
         let is_new = earlier.is_none_or(|e| (e.epoch, e.server) != (status.epoch, status.server));
         // A node may be told of a longer grace than it knew, and is then not ripe after all.
         let is_put_back = member.ripe_since.is_some() && !status.grace.is_zero();
