@@ -187,8 +187,7 @@ fn is_lossless_failover(before: Identity, server: &ServerInfo, seen: &Observatio
         && now_replica.history == server.identity.history
         && promotion.previous == before.history
         && former.server.promotion == Some(promotion)
-        // Expiries are absolute, so a clock that is ahead would end leases early.
-        && !seen.clock.has_jumped(&former.clock)
+        && seen.clock.can_replace(&former.clock)
 }
 
 fn find_loss_by_memory(record: &Record, seen: &Observation, memory: &Memory) -> Option<Cause> {

@@ -144,6 +144,13 @@ impl ClockReading {
         self.time.saturating_add(moment - self.asked)
     }
 
+    /// Whether this clock may take over from that of a `later` reading. Expiries are absolute, so one
+    /// that is ahead would end leases early, and those have no margin but that for drift.
+    pub fn can_replace(&self, later: &Self) -> bool {
+        let margin = drift(later.arrived - self.asked);
+        !self.has_jumped(later) && self.earliest(later.asked) <= later.time.saturating_add(margin)
+    }
+
     /// Whether the clock has jumped between this reading and a `later` one.
     pub fn has_jumped(&self, later: &Self) -> bool {
         let margin = drift(later.arrived - self.asked) + CLOCK_TOLERANCE;

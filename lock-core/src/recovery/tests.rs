@@ -230,12 +230,13 @@ fn a_failover_is_lossless_only_with_every_part_of_the_proof() {
     fn former(case: &mut Case) -> &mut FormerPrimary {
         case.seen.former_primary.as_mut().unwrap()
     }
-    let flaws: [Change; 6] = [
+    let flaws: [Change; 7] = [
         |c| c.seen.former_primary = None,
         |c| former(c).server.identity.process = 3,
         |c| former(c).server.identity.history = 10,
         |c| former(c).server.promotion = None,
         |c| former(c).clock.time -= secs(5),
+        |c| former(c).clock.time -= Duration::from_millis(36),
         |c| c.record().server.as_mut().unwrap().history = 9,
     ];
     for flaw in flaws {
