@@ -38,6 +38,8 @@ pub struct Turn<'a> {
     /// For how long this client is granted nothing.
     pub closed_for: Option<Duration>,
     pub pause: Option<Pause>,
+    /// When the pause of the epoch ends, or has ended.
+    pub opens_at: Duration,
     pub is_listening: &'a dyn Fn(Token) -> bool,
     pub notices: Vec<(Token, Notice)>,
 }
@@ -192,7 +194,7 @@ impl Lock {
         }
         let may_enter = stands_aside.is_some()
             && self.holders.has_room(access)
-            && self.first(turn.now).is_none_or(|(_, first)| first == token);
+            && self.first(turn).is_none_or(|(_, first)| first == token);
         let holder = match approach {
             Approach::Redeem(_) => self.holders.all().max_by_key(|hold| hold.fence),
             _ => self.holders.all().next().filter(|_| !may_enter),
@@ -218,7 +220,7 @@ impl Lock {
             let is_late = ballot.is_some_and(|ballot| ballot.fence <= own.fence);
             let gives_way = ballot.is_some_and(|ballot| ballot.stance == Stance::GiveWay)
                 && !is_late
-                && self.first(turn.now).is_some_and(|at| at < (rank, token));
+                && self.first(turn).is_some_and(|at| at < (rank, token));
             if !gives_way {
                 if !is_late && own.stake.access == place.stake.access {
                     own.stake = place.stake.clone();
@@ -372,7 +374,7 @@ impl Lock {
                 if hold.reserved > turn.now {
                     self.put(hold, turn);
                     // The lock may be free sooner than the first waiter was told.
-                    let first = self.first(turn.now);
+                    let first = self.first(turn);
                     turn.notices.extend(first.map(|(_, t)| (t, Notice::Wake)));
                     return Outcome::Done;
                 }
@@ -417,7 +419,7 @@ impl Lock {
         if turn.closed_for.is_some() {
             return false;
         }
-        while let Some(key @ (_, token)) = self.first(turn.now).filter(|key| is_due(*key)) {
+        while let Some(key @ (_, token)) = self.first(turn).filter(|key| is_due(*key)) {
             let place = self.queue.get(&key).cloned();
             let Some(place) = place.filter(|place| self.holders.has_room(place.stake.access))
             else {
@@ -452,10 +454,13 @@ impl Lock {
     }
 
     /// The first live place. Lapsed ones before it are removed.
-    fn first(&mut self, now: Duration) -> Option<(u64, Token)> {
+    ///
+    /// So are those from before the pause. Old data may bring back a place that its waiter has left.
+    fn first(&mut self, turn: &Turn<'_>) -> Option<(u64, Token)> {
         loop {
             let (&key, place) = self.queue.first_key_value()?;
-            if place.expires > now {
+            let is_of_epoch = place.expires + millis(1) > turn.opens_at + PLACE_LEASE;
+            if place.expires > turn.now && is_of_epoch {
                 return Some(key);
             }
             self.leave(key.1);

@@ -172,6 +172,7 @@ impl Server {
             epoch: record.epoch.id,
             closed_for: record.closed_for(now, grace),
             pause: record.epoch.pause_at(now, grace),
+            opens_at: record.epoch.opens_at(grace),
             counter: &mut record.counter,
             notices: Vec::new(),
         };

@@ -28,10 +28,14 @@ local function time_left_of(place)
 end
 
 -- The first live place. Lapsed ones before it are removed.
+--
+-- So are those from before the pause. Old data may bring back a place that its waiter has left.
 local function first_place()
   while true do
     local place = first_member(queue, 'q')
-    if not place or time_left_of(place) > 0 then return place end
+    if not place then return nil end
+    local left = time_left_of(place)
+    if left > 0 and (now_ms + left - $PLACE_LEASE + 1) * 1000 > opens_at then return place end
     remove(place)
   end
 end
