@@ -163,6 +163,7 @@ fn find_loss_by_server(
     } else if is_same_process && before.swaps != now.swaps {
         Some(Cause::Database)
     } else if server.eviction > record.eviction
+        || (!is_same_process && has_evicted_around_failover(record, before, server, seen))
         || is_after_all_keys
         || (is_same_process && has_evicted)
     {
@@ -170,6 +171,22 @@ fn find_loss_by_server(
     } else {
         None
     }
+}
+
+/// Whether either server of a lossless failover may have evicted locks while no client was looking.
+fn has_evicted_around_failover(
+    record: &Record,
+    before: Identity,
+    server: &ServerInfo,
+    seen: &Observation,
+) -> bool {
+    seen.former_primary.is_some_and(|former| {
+        // Nobody knows what the new primary's count was when it took over.
+        let has_evicted =
+            former.server.identity.evictions > before.evictions || server.identity.evictions > 0;
+        former.server.eviction > record.eviction
+            || (record.eviction == Eviction::Never && has_evicted)
+    })
 }
 
 /// About when the record was last written, since fences follow the clock.

@@ -230,7 +230,10 @@ fn a_failover_is_lossless_only_with_every_part_of_the_proof() {
     fn former(case: &mut Case) -> &mut FormerPrimary {
         case.seen.former_primary.as_mut().unwrap()
     }
-    let flaws: [Change; 7] = [
+    let flaws: [Change; 10] = [
+        |c| former(c).server.eviction = Eviction::Volatile,
+        |c| former(c).server.identity.evictions += 1,
+        |c| c.server().identity.evictions = 1,
         |c| c.seen.former_primary = None,
         |c| former(c).server.identity.process = 3,
         |c| former(c).server.identity.history = 10,
