@@ -14,6 +14,7 @@ pub fn all(events: &[Event]) -> Vec<Finding> {
     }
     guards(events, &holds, &mut found);
     registers(events, &holds, &mut found);
+    periods(events, &holds, &mut found);
     aftermath(events, &mut found);
     found.sort_by_key(|finding| finding.at);
     found
@@ -118,6 +119,28 @@ fn registers(events: &[Event], holds: &Holds<'_>, found: &mut Vec<Finding>) {
             }
         }
     }
+}
+
+fn periods(events: &[Event], holds: &Holds<'_>, found: &mut Vec<Finding>) {
+    let mut runs = BTreeMap::new();
+    for (position, event) in events.iter().enumerate() {
+        if let (Fact::Ran { period, .. }, Some(hold)) = (&event.fact, holds.behind(event))
+            && let Some(earlier) = runs.insert((hold.names, period), position)
+            && !may_be_forgotten(&events[earlier], &events[..position])
+        {
+            found.push(Finding::new(Promise::OncePerPeriod, position, [earlier]));
+        }
+    }
+}
+
+/// Whether `events` have a loss that may have taken in `run`, and that its client may have missed.
+fn may_be_forgotten(run: &Event, events: &[Event]) -> bool {
+    let is_loss =
+        |event: &&Event| matches!(event.fact, Fact::DataLost { until } if until >= run.at);
+    events.iter().find(is_loss).is_some_and(|loss| {
+        let mut own = events.iter().filter(|event| event.client == run.client);
+        own.any(|event| matches!(event.fact, Fact::OutOfTouch { until } if until >= loss.at))
+    })
 }
 
 fn aftermath(events: &[Event], found: &mut Vec<Finding>) {

@@ -96,6 +96,23 @@ pub enum Fact {
         /// It began after the faults, and waited long enough for all their effects to pass.
         was_patient: bool,
     },
+    /// The hold is the run of `once_per` for a period.
+    Ran {
+        /// The hold.
+        hold: Serial,
+        /// The number of the period.
+        period: u64,
+    },
+    /// A server has lost data. The loss may take in what it grants until then.
+    DataLost {
+        /// That moment.
+        until: Duration,
+    },
+    /// The client may not reach the servers until then, so it cannot be counted on to restore a period.
+    OutOfTouch {
+        /// That moment.
+        until: Duration,
+    },
     /// A fault, in words.
     Fault(String),
     /// The faults are over, and this client is expected to get a lock again.
@@ -111,13 +128,19 @@ impl Fact {
             Self::Acquired { hold, .. }
             | Self::Confirmed { hold, .. }
             | Self::Reentered { hold, .. }
+            | Self::Ran { hold, .. }
             | Self::Downgrading(hold)
             | Self::Read(hold)
             | Self::Wrote(hold)
             | Self::Lost(hold)
             | Self::Leaving(hold)
             | Self::Unlocked(hold) => Some(hold),
-            Self::Failed { .. } | Self::Fault(_) | Self::Calm | Self::LeftBehind(_) => None,
+            Self::Failed { .. }
+            | Self::DataLost { .. }
+            | Self::OutOfTouch { .. }
+            | Self::Fault(_)
+            | Self::Calm
+            | Self::LeftBehind(_) => None,
         }
     }
 }
@@ -125,7 +148,10 @@ impl Fact {
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:10.4} s  ", self.at.as_secs_f64())?;
-        if !matches!(self.fact, Fact::Fault(_) | Fact::LeftBehind(_)) {
+        if !matches!(
+            self.fact,
+            Fact::Fault(_) | Fact::DataLost { .. } | Fact::LeftBehind(_)
+        ) {
             write!(f, "client {} ", self.client)?;
         }
         if let Some(hold) = self.fact.hold() {
@@ -156,6 +182,11 @@ impl fmt::Display for Event {
             Fact::Leaving(_) => write!(f, "is given up"),
             Fact::Unlocked(_) => write!(f, "is unlocked"),
             Fact::Failed { error, .. } => write!(f, "fails: {error}"),
+            Fact::Ran { period, .. } => write!(f, "is the run of period {period}"),
+            Fact::DataLost { .. } => write!(f, "data is lost"),
+            Fact::OutOfTouch { until } => {
+                write!(f, "is out of touch until {:.4} s", until.as_secs_f64())
+            }
             Fact::Fault(fault) => write!(f, "fault: {fault}"),
             Fact::Calm => write!(f, "sees the faults end"),
             Fact::LeftBehind(what) => write!(f, "left behind: {what}"),

@@ -109,6 +109,34 @@ fn only_a_higher_fence_saves_the_register_from_a_stalled_writer() {
 }
 
 #[test]
+fn a_period_runs_again_only_after_a_loss_that_its_client_may_have_missed() {
+    let ran = |client, at, period| (client, at, Fact::Ran { hold: 0, period });
+    let then = |period, lost_at, (client, until)| {
+        let until = secs(until);
+        broken([
+            takes(1, 5, Exclusive, 1),
+            ran(1, 5, 7),
+            (client, 0, Fact::OutOfTouch { until }),
+            (
+                0,
+                lost_at,
+                Fact::DataLost {
+                    until: secs(lost_at),
+                },
+            ),
+            takes(2, 20, Exclusive, 2),
+            ran(2, 20, period),
+        ])
+    };
+    assert_eq!(then(7, 10, (1, 11)), []);
+    assert_eq!(then(7, 10, (1, 9)), [OncePerPeriod]);
+    assert_eq!(then(7, 10, (2, 11)), [OncePerPeriod]);
+    assert_eq!(then(7, 4, (1, 11)), [OncePerPeriod]);
+    assert_eq!(then(7, 21, (1, 30)), [OncePerPeriod]);
+    assert_eq!(then(8, 21, (1, 30)), []);
+}
+
+#[test]
 fn after_the_faults_all_get_on_and_nothing_is_left() {
     let fails = |was_patient| {
         let error = String::new();

@@ -24,6 +24,9 @@ pub enum Promise {
     LossIsFinal,
     /// A register that refuses lower fences than it has seen loses no update.
     NoLostUpdate,
+    /// A period has at most one run. It may have another only if data was lost since the first, and
+    /// the client of the first was out of touch at some time between that loss and the second.
+    OncePerPeriod,
     /// Once the faults stop, every client gets its locks.
     Progress,
     /// Once the clients have finished, no key or task is left.
@@ -82,6 +85,7 @@ impl fmt::Display for Violation {
             Promise::OwnerOnly => "a hold was ended, and not by its owner:",
             Promise::LossIsFinal => "a lost guard was held again:",
             Promise::NoLostUpdate => "an update was lost:",
+            Promise::OncePerPeriod => "a period had two runs:",
             Promise::Progress => "no progress after the faults:",
             Promise::NothingLeft => "something was left behind:",
         })?;

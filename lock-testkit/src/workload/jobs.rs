@@ -87,6 +87,13 @@ impl Want {
 
 impl Worker<'_> {
     pub(super) async fn do_a_job(&mut self) {
+        if let Some(schedule) = self.schedule.filter(|_| !self.is_patient)
+            && self.random.bool()
+        {
+            let want = Want::one(&schedule.name, Access::Exclusive);
+            let result = self.once_per(&want, schedule.period).await;
+            self.note_failure(result);
+        }
         let job = *self.pick(&self.plan.jobs);
         let want = self.want_for(job);
         let result = match job {
@@ -99,11 +106,15 @@ impl Worker<'_> {
             Job::Owner => self.owner(&want).await,
             Job::Downgrade => self.downgrade(&want).await,
             Job::Bounded => self.bounded(&want).await,
-            Job::OncePer => self.once_per(&want).await,
+            Job::OncePer => self.once_per(&want, self.plan.longest_step / 2).await,
             Job::Campaign => self.campaign(&want).await,
             Job::Ticket => self.issue_and_redeem().await,
             Job::Rival => self.redeem_anothers().await,
         };
+        self.note_failure(result);
+    }
+
+    fn note_failure(&self, result: Result<()>) {
         match result {
             Ok(()) | Err(Error::Lost { .. }) => {}
             Err(error) => self.recorder.note(Fact::Failed {
@@ -181,13 +192,16 @@ impl Worker<'_> {
         self.see_through(guard, want).await
     }
 
-    async fn once_per(&mut self, want: &Want) -> Result<()> {
+    async fn once_per(&mut self, want: &Want, period: Duration) -> Result<()> {
         let locks = self.locks.clone();
         let request = self.vary(want.of(&*locks)).if_free();
-        match request.once_per(self.plan.longest_step / 2).await? {
-            Some(guard) => self.see_through(guard, want).await,
-            None => Ok(()),
+        if let Some(guard) = request.once_per(period).await? {
+            let held = self.recorder.watch(guard, want);
+            held.count_as_run();
+            self.update(&held).await;
+            self.give_up(held).await;
         }
+        Ok(())
     }
 
     async fn campaign(&mut self, want: &Want) -> Result<()> {

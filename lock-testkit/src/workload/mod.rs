@@ -36,6 +36,15 @@ pub struct Plan {
     pub patience: Duration,
 }
 
+/// A `once_per` on a name of its own, so that its periods can outlast a pause.
+#[derive(Debug, Clone)]
+pub struct Schedule {
+    /// The name.
+    pub name: String,
+    /// The length of a period.
+    pub period: Duration,
+}
+
 /// Where workers leave their latest ticket for each other.
 #[derive(Debug, Default)]
 pub struct Postbox(RefCell<Option<(Ticket, Want)>>);
@@ -48,6 +57,7 @@ pub struct Worker<'a> {
     postbox: &'a Postbox,
     random: fastrand::Rng,
     is_patient: bool,
+    schedule: Option<&'a Schedule>,
 }
 
 impl<'a> Worker<'a> {
@@ -66,7 +76,14 @@ impl<'a> Worker<'a> {
             postbox,
             random: fastrand::Rng::with_seed(seed),
             is_patient: false,
+            schedule: None,
         }
+    }
+
+    /// Has it try for a run of `schedule` before every other job or so.
+    #[must_use]
+    pub fn with_schedule(self, schedule: Option<&'a Schedule>) -> Self {
+        Self { schedule, ..self }
     }
 
     /// Does jobs until it `is_calm`, and cancels some. Then it does one more, which has to succeed.

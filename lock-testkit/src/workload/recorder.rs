@@ -21,6 +21,12 @@ pub trait Witness {
     fn true_length(&self, time: Duration) -> Duration {
         time
     }
+
+    /// The number of the period that the client has last asked for under `name`, if that is known.
+    /// Only then are runs counted.
+    fn period(&self, _name: &str) -> Option<u64> {
+        None
+    }
 }
 
 /// Writes one client's part of a history.
@@ -103,6 +109,14 @@ impl<G: Borrow<Guard>> Watched<'_, G> {
             self.recorder.note(Fact::Lost(hold));
         }
         until > at
+    }
+
+    /// Records the hold as the run of its period.
+    pub fn count_as_run(&self) {
+        if let Some(period) = self.recorder.witness.period(self.guard().name()) {
+            let hold = self.hold;
+            self.recorder.note(Fact::Ran { hold, period });
+        }
     }
 
     /// Records it if a call on the guard said `Lost`.

@@ -11,6 +11,9 @@ use super::jobs::Want;
 use super::recorder::Watched;
 use crate::history::{Access, Fact};
 
+/// How often a worker looks at its guard. The history knows only of deadlines that were seen.
+const LOOK_INTERVAL: Duration = millis(200);
+
 impl Worker<'_> {
     /// Uses a new guard, and gives it up.
     pub(super) async fn see_through(&mut self, guard: Guard, want: &Want) -> Result<()> {
@@ -75,7 +78,15 @@ impl Worker<'_> {
                 sleep(time).await;
             }
             1..4 => drop(timeout(time, held.guard().lost()).await),
-            _ => sleep(time).await,
+            _ => {
+                let watch = async {
+                    loop {
+                        sleep(LOOK_INTERVAL).await;
+                        held.look();
+                    }
+                };
+                let _: std::result::Result<(), _> = timeout(time, watch).await;
+            }
         }
         held.look();
     }

@@ -51,6 +51,10 @@ impl Machine {
         }
     }
 
+    pub fn is_running(&self) -> bool {
+        matches!(*self.state.lock(), State::RunsFrom(from) if from <= Instant::now())
+    }
+
     pub fn kill(&self) {
         *self.state.lock() = State::Dead;
     }

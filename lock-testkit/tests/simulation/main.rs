@@ -6,6 +6,7 @@
 //! | `DISTLOCK_TEST_SEEDS` | how many to run; 2,000 if unset. With 1, every event and message is printed |
 
 mod agenda;
+mod losses;
 mod machine;
 mod nemesis;
 mod node;
@@ -23,8 +24,8 @@ use parking_lot::Mutex;
 
 use self::scenario::Scenario;
 
-/// After this many failures, more would say nothing new.
-const ENOUGH_FAILURES: usize = 10;
+/// After this many failures, more would say nothing new, so they are only counted.
+const FAILURES_SHOWN: usize = 10;
 
 fn simulate(seed: u64, is_traced: bool) -> History {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -41,6 +42,7 @@ fn variable(name: &str, default: u64) -> u64 {
 struct Totals {
     holds: usize,
     losses: usize,
+    runs: usize,
     faults: usize,
     failures: Vec<u64>,
 }
@@ -49,6 +51,7 @@ impl Totals {
     fn add(&mut self, seed: u64, history: &History) {
         self.holds += history.count(|fact| matches!(fact, Fact::Acquired { .. }));
         self.losses += history.count(|fact| matches!(fact, Fact::Lost(_)));
+        self.runs += history.count(|fact| matches!(fact, Fact::Ran { .. }));
         self.faults += history.count(|fact| matches!(fact, Fact::Fault(_)));
         if let Some(violation) = history.check().first() {
             self.fail(seed, violation);
@@ -58,7 +61,9 @@ impl Totals {
     fn fail(&mut self, seed: u64, why: impl Display) {
         let scenario = Scenario::from_seed(seed);
         let again = format!("DISTLOCK_TEST_SEED={seed} DISTLOCK_TEST_SEEDS=1");
-        println!("{again}\n{scenario:?}\n{why}\n");
+        if self.failures.len() < FAILURES_SHOWN {
+            println!("{again}\n{scenario:?}\n{why}\n");
+        }
         self.failures.push(seed);
     }
 }
@@ -77,9 +82,6 @@ fn no_seed_breaks_a_promise() {
                 Ok(history) => totals.add(seed, &history),
                 Err(_) => totals.fail(seed, "it panicked"),
             }
-            if totals.failures.len() >= ENOUGH_FAILURES {
-                return;
-            }
         }
     };
     std::thread::scope(|scope| {
@@ -90,15 +92,21 @@ fn no_seed_breaks_a_promise() {
     let Totals {
         holds,
         losses,
+        runs,
         faults,
         failures,
     } = totals.into_inner();
-    assert!(failures.is_empty(), "these seeds failed: {failures:?}");
+    assert!(
+        failures.is_empty(),
+        "{} seeds failed: {failures:?}",
+        failures.len()
+    );
     // Straight to the stream, since the harness hides what a passing test prints.
-    let summary = format!("{count} seeds from {first}: {holds} holds, {faults} faults");
+    let summary =
+        format!("{count} seeds from {first}: {holds} holds, {runs} runs, {faults} faults");
     writeln!(std::io::stderr(), "simulation: {summary}").unwrap();
     assert!(
-        count < 100 || (holds as u64 > 10 * count && losses > 0),
+        count < 100 || (holds as u64 > 10 * count && losses > 0 && runs > 0),
         "too little happened to mean anything"
     );
 }

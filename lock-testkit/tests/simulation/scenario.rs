@@ -7,12 +7,16 @@ use std::time::Duration;
 use fastrand::Rng;
 use lock_core::store::PLACE_LEASE;
 use lock_core::{Config, millis, secs};
-use lock_testkit::workload::{Job, Plan};
+use lock_testkit::workload::{Job, Plan, Schedule};
 
+use crate::losses::Loss;
 use crate::nemesis::Fault;
 
 /// A lease that outlasts the run, so that a lock which is not released stays in the way.
 const ENDLESS_LEASE: Duration = secs(600);
+
+/// How many fresh clients turn up right after a loss of data, at most.
+pub const NEWCOMERS: usize = 2;
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -22,13 +26,24 @@ pub struct Scenario {
     pub nodes: usize,
     /// The nodes' clocks are hours apart. Fences then rise only while a majority keeps its data.
     pub is_skewed: bool,
+    /// How far apart the clocks of one node's servers may be. After a loss, fences rest on that.
+    pub clock_spread: Duration,
+    /// The servers are on the clients' machine, so a pause may count from their start.
+    pub is_local: bool,
     pub clients: usize,
     pub workers: usize,
     pub timeout: Duration,
     pub grace: Duration,
     pub plan: Plan,
+    /// The first worker of each client follows it, and its runs are counted.
+    pub schedule: Option<Schedule>,
     pub faults: Vec<Fault>,
+    /// The storm ends with a restart of every node from its latest data. That has to free the holds
+    /// of crashed clients, whose leases may be endless.
+    pub ends_with_restart: bool,
     pub weather: Weather,
+    /// For how long there is no fault at first, so that the first pause can pass.
+    pub prelude: Duration,
     /// How long the faults go on.
     pub storm: Duration,
     /// How long the effects of the last fault may last.
@@ -52,10 +67,9 @@ impl Scenario {
     pub fn from_seed(seed: u64) -> Self {
         // Neighbouring seeds would start out alike.
         let random = &mut Rng::with_seed(seed).fork();
-        // Only a grace that outlasts the settling of a young server is put to the test.
         let (timeout, grace) = (
             millis(pick(random, [200, 500])),
-            secs(pick(random, [1, 3, 5])),
+            secs(pick(random, [1, 1, 2, 4])),
         );
         let weather = Weather {
             latency: pick(random, [0, 1, 5, 30]),
@@ -65,19 +79,41 @@ impl Scenario {
             reorders: random.bool(),
             has_stragglers: random.u8(..4) == 0,
         };
-        let faults = some_of(random, Fault::ALL);
+        let mut faults = some_of(random, Fault::ALL);
+        if random.u8(..5) > 0 {
+            let losses = [(); 2].map(|()| Fault::Loss(*random.choice(Loss::ALL).unwrap()));
+            faults.extend(&losses[..random.usize(1..=2)]);
+        }
+        let has_standby =
+            |fault: &Fault| matches!(fault, Fault::Loss(loss) if loss.needs_standby());
+        let is_local = !faults.iter().any(has_standby) && random.bool();
+        let has_crashes = faults.contains(&Fault::ClientCrash);
+        let ends_with_restart = has_crashes && random.bool();
         let mut leases = some_of(random, &[millis(400), secs(1), secs(5)]);
         let longest_lease = *leases.iter().max().unwrap();
-        if !weather.has_stragglers && !faults.contains(&Fault::ClientCrash) {
+        if !weather.has_stragglers && (!has_crashes || ends_with_restart) {
             leases.push(ENDLESS_LEASE);
         }
         let (clients, workers) = pick(random, [(2, 1), (2, 2), (3, 1), (3, 2), (4, 1)]);
         let longest_step = millis(pick(random, [600, 1500, 3000]));
-        let aftermath = longest_lease.max(longest_step) + PLACE_LEASE + grace + 4 * timeout;
+        let aftermath = longest_lease.max(longest_step) + PLACE_LEASE + 2 * grace + 4 * timeout;
+        let (nodes, is_skewed) = (pick(random, [1, 1, 1, 1, 3, 3, 4, 5]), random.u8(..3) == 0);
+        // Periods rest on clocks that agree within a sixteenth of one, and a quorum's drift apart.
+        let period = match nodes {
+            1 => pick(random, [millis(700), 2 * grace, 4 * grace]),
+            _ => 4 * grace,
+        };
+        let has_schedule = (nodes == 1 || !is_skewed) && random.u8(..3) == 0;
+        let schedule = has_schedule.then(|| Schedule {
+            name: "schedule".into(),
+            period,
+        });
         let names = ["a", "b"][..random.usize(1..=2)].iter();
         Self {
-            nodes: pick(random, [1, 1, 1, 1, 3, 3, 4, 5]),
-            is_skewed: random.u8(..3) == 0,
+            nodes,
+            is_skewed,
+            clock_spread: if has_schedule { period / 32 } else { grace / 3 },
+            is_local,
             clients,
             workers,
             timeout,
@@ -89,12 +125,15 @@ impl Scenario {
                 longest_step,
                 longest_rest: millis(pick(random, [300, 1500])),
                 // Every other worker may be ahead, with the two steps of a job, twice.
-                patience: aftermath + longest_step * (4 * clients * workers) as u32,
+                patience: aftermath + longest_step * (4 * (clients + NEWCOMERS) * workers) as u32,
             },
             faults,
+            ends_with_restart,
             weather,
-            storm: secs(random.u64(3..8)),
-            aftermath,
+            prelude: grace * u32::from(!is_local && random.u8(..6) > 0),
+            storm: secs(random.u64(3..7)) + grace,
+            aftermath: aftermath + schedule.as_ref().map_or(Duration::ZERO, |s| s.period),
+            schedule,
             random: random.fork(),
         }
     }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use lock_core::memory::{MemoryStore, Transit};
 use lock_core::store::{
-    Admission, Context, Event, Name, Outcome, Report, Request, Role, Source, Store,
+    Admission, Context, Event, Name, Op, Outcome, Report, Request, Role, Source, Store,
 };
 use lock_core::time::Moment;
 use lock_core::{Error, Result, millis};
@@ -18,7 +19,7 @@ use tokio::time::Instant;
 
 use crate::agenda::Agenda;
 use crate::machine::Machine;
-use crate::node::Node;
+use crate::node::{self, Node, Process};
 use crate::scenario::Weather;
 
 /// The tag of a repeat, whose answer nobody gets.
@@ -37,15 +38,8 @@ pub struct Network {
     pub is_traced: bool,
 }
 
-impl Network {
-    /// Whether every node has lost its record while a hold may be valid, and nobody has noticed.
-    /// That is the known gap, so clients with no history are kept out.
-    fn is_in_known_gap(&self, grace: Duration) -> bool {
-        let restarts = self.nodes.iter().map(|n| n.state.lock().unnoticed_restart);
-        let restarts: Option<Vec<Instant>> = restarts.collect();
-        restarts.is_some_and(|restarts| restarts.iter().any(|at| at.elapsed() < grace))
-    }
-}
+/// For each name, the number of the period that one client has last asked for.
+pub type Periods = Arc<Mutex<BTreeMap<Name, u64>>>;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Direction {
@@ -65,7 +59,8 @@ pub struct Wire {
     pub node: usize,
     pub machine: Arc<Machine>,
     context: Context,
-    far_end: Arc<dyn Store>,
+    periods: Periods,
+    far_end: Arc<MemoryStore>,
     state: Mutex<State>,
     has_news: Notify,
 }
@@ -73,16 +68,25 @@ pub struct Wire {
 #[derive(Default)]
 struct State {
     ways: [Way; 2],
-    /// The task that runs the far end. The node takes the client to be listening while it lives.
-    connection: Option<AbortHandle>,
-    /// Whether the client has ever reached the node, and in which of its lives it first did.
-    first_life: Option<u32>,
-    /// When the oldest call that the far end has yet to report on was made.
-    asked: Option<Moment>,
+    connection: Option<Connection>,
+    /// The process that the client has last reached.
+    last_reached: Option<u32>,
+    /// Until then the weather spares it.
+    spared_until: Option<Instant>,
+    /// How many losses of data the far end has found, and of how many the client has heard.
+    losses: (u32, u32),
     next_tag: u64,
     /// By the tag that they travel under.
     unanswered: BTreeMap<u64, Request>,
     inbox: Vec<Event>,
+}
+
+struct Connection {
+    process: Process,
+    /// When the last dial began that led there.
+    dialled: Moment,
+    /// The task that runs the far end. The server takes the client to be listening while it lives.
+    task: AbortHandle,
 }
 
 #[derive(Default)]
@@ -101,8 +105,27 @@ impl Wire {
     /// Lets the node see that the client is gone. The client's next call connects again.
     pub fn hang_up(&self) {
         if let Some(connection) = self.state.lock().connection.take() {
-            connection.abort();
+            connection.task.abort();
         }
+    }
+
+    pub fn is_of_same_client(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.machine, &other.machine)
+    }
+
+    /// Whether the client runs, and nothing holds up what it sends or is sent.
+    pub fn is_clear(&self) -> bool {
+        let now = Instant::now();
+        let soon = now + millis(self.network.weather.latency);
+        let is_clear = |way: &Way| way.cut_until <= Some(now) && way.last_arrival <= Some(soon);
+        self.machine.is_running()
+            && self.node().state.lock().frozen_until <= now
+            && self.state.lock().ways.iter().all(is_clear)
+    }
+
+    /// Keeps the weather from it for this long.
+    pub fn spare(&self, length: Duration) {
+        self.state.lock().spared_until = Some(Instant::now() + length);
     }
 
     /// Connects again, as a client does by itself.
@@ -126,10 +149,8 @@ impl Wire {
     fn arrivals(&self, direction: Direction) -> Vec<Instant> {
         let (now, weather) = (Instant::now(), self.network.weather);
         let (random, mut state) = (&mut *self.network.random.lock(), self.state.lock());
-        let (way, is_storm) = (
-            &mut state.ways[direction as usize],
-            now < self.network.calm_from,
-        );
+        let is_storm = now < self.network.calm_from && state.spared_until <= Some(now);
+        let way = &mut state.ways[direction as usize];
         let mut happens = |percent| is_storm && random.u8(..100) < percent;
         if way.cut_until > Some(now) || happens(weather.lost) {
             return Vec::new();
@@ -167,7 +188,6 @@ impl Wire {
 
     fn arrive(self: Arc<Self>, call: Call, sent: Instant, asked: Moment, life: u32) {
         let (network, config) = (self.network.clone(), &self.context.config);
-        let is_in_known_gap = network.is_in_known_gap(config.recovery_grace);
         let mut node = network.nodes[self.node].state.lock();
         if node.frozen_until > Instant::now() {
             let arrive = move || self.arrive(call, sent, asked, life);
@@ -175,19 +195,14 @@ impl Wire {
         }
         // A store lets a request take effect for one timeout, and one more after it has failed.
         let is_late = sent.elapsed() >= 2 * config.timeout && !network.weather.has_stragglers;
-        let mut state = self.state.lock();
-        let is_stranger = state.first_life.is_none_or(|first| first == node.life);
-        if !node.is_up || node.life != life || is_late || (is_stranger && is_in_known_gap) {
+        let last_reached = self.state.lock().last_reached;
+        if !node.is_up || node.life != life || is_late || !node.lets_in(last_reached) {
             return;
         }
-        if !is_stranger {
-            node.unnoticed_restart = None;
+        if let Call::Requests(_) = call {
+            node.replicate(&mut network.random.lock());
         }
-        state.first_life.get_or_insert(node.life);
-        state.asked = Some(state.asked.map_or(asked, |earlier| earlier.min(asked)));
-        if state.connection.is_none() {
-            state.connection = Some(tokio::spawn(self.clone().serve()).abort_handle());
-        }
+        self.connect(&node, asked);
         self.trace("->", &call);
         match call {
             Call::Requests(mut requests) => self.far_end.send(&mut requests),
@@ -196,20 +211,63 @@ impl Wire {
         }
     }
 
+    /// Leads a call that was `asked` then to its server. An open connection stays where it is until
+    /// the next dial, which a client begins after a third of a grace and awaits after half of one.
+    fn connect(self: &Arc<Self>, node: &node::State, asked: Moment) {
+        let primary = &node.primary;
+        let grace = self.context.config.recovery_grace;
+        let interval = grace / self.network.random.lock().u32(2..=3);
+        let state = &mut *self.state.lock();
+        let connection = state.connection.get_or_insert_with(|| Connection {
+            process: primary.clone(),
+            dialled: asked,
+            task: tokio::spawn(self.clone().serve()).abort_handle(),
+        });
+        if asked - connection.dialled > interval {
+            (connection.process, connection.dialled) = (primary.clone(), asked);
+        }
+        let transit = Transit {
+            sent: asked,
+            dialled: connection.dialled,
+        };
+        self.far_end.route(&connection.process.server, transit);
+        let reached = Some(connection.process.number);
+        let before = std::mem::replace(&mut state.last_reached, reached);
+        // A client that follows has the old server pause. It is assumed to get through with that.
+        if let Some(old) = &node.left_behind
+            && before == Some(old.number)
+            && before != reached
+        {
+            old.server.delete_records();
+        }
+    }
+
     async fn serve(self: Arc<Self>) {
         let reply = |mut events: Vec<Event>| {
-            let asked = self.state.lock().asked.take();
-            for event in &mut events {
-                if let (Event::Status(status), Some(asked)) = (event, asked) {
-                    status.asked = asked;
-                }
-            }
+            let found = events.extract_if(.., |event| matches!(event, Event::DataLost));
+            let losses = {
+                let losses = &mut self.state.lock().losses.0;
+                *losses += found.count() as u32;
+                *losses
+            };
             for at in self.arrivals(Direction::ToClient) {
                 let (wire, events) = (self.clone(), events.clone());
-                self.network.agenda.add(at, move || wire.receive(events));
+                self.network.agenda.add(at, move || {
+                    wire.hear_of(losses);
+                    wire.receive(events);
+                });
             }
         };
         self.far_end.run(&reply).await;
+    }
+
+    /// A real client finds a loss by itself, in whichever reply gets through.
+    fn hear_of(&self, losses: u32) {
+        let state = &mut *self.state.lock();
+        if losses > state.losses.1 {
+            state.losses.1 = losses;
+            state.inbox.extend([Event::DataLost, Event::Recheck]);
+        }
     }
 
     /// Passes on `events`, with only the first answer to each request.
@@ -239,6 +297,13 @@ impl Store for NearEnd {
         let wire = self.0.clone();
         let mut requests = std::mem::take(requests);
         for request in &mut requests {
+            if let Op::Acquire { stake, .. } | Op::Renew { stake, .. } = &request.op
+                && let Some(period) = stake.reservation.as_ref().and_then(|r| r.period)
+            {
+                wire.periods
+                    .lock()
+                    .insert(request.name.clone(), period.number);
+            }
             let state = &mut *wire.state.lock();
             state.next_tag += 1;
             state.unanswered.insert(state.next_tag, request.clone());
@@ -276,7 +341,7 @@ impl Store for NearEnd {
     async fn ready(&self) -> Result<()> {
         self.0.redial();
         tokio::time::sleep(millis(2 * self.0.network.weather.latency + 1)).await;
-        let is_known = self.0.state.lock().first_life.is_some();
+        let is_known = self.0.state.lock().last_reached.is_some();
         let timeout = self.0.context.config.timeout;
         is_known.then_some(()).ok_or(Error::no_answer(timeout))
     }
@@ -303,16 +368,19 @@ pub struct Route {
     pub network: Arc<Network>,
     pub node: usize,
     pub machine: Arc<Machine>,
+    pub periods: Periods,
 }
 
 impl Source for Route {
     fn open(&self, context: &Context, role: Role) -> Result<Arc<dyn Store>> {
+        let server = self.network.nodes[self.node].server();
         let wire = Arc::new(Wire {
             network: self.network.clone(),
             node: self.node,
             machine: self.machine.clone(),
             context: context.clone(),
-            far_end: self.network.nodes[self.node].server.open(context, role)?,
+            periods: self.periods.clone(),
+            far_end: server.store(context, role),
             state: Mutex::default(),
             has_news: Notify::new(),
         });

@@ -15,14 +15,15 @@ use lock_redlock::Quorum;
 use lock_testkit::history::{Event, Fact, History};
 use lock_testkit::workload::{Postbox, Recorder, Witness, Worker};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::machine::Machine;
 use crate::nemesis;
 use crate::node::Node;
-use crate::scenario::Scenario;
-use crate::wire::{Network, Route, Wire};
+use crate::scenario::{NEWCOMERS, Scenario};
+use crate::wire::{Network, Periods, Route, Wire};
 
 pub struct World {
     pub scenario: Scenario,
@@ -31,10 +32,16 @@ pub struct World {
     clients: RefCell<Vec<Client>>,
     postbox: Postbox,
     is_calm: Cell<bool>,
+    newcomers: Cell<usize>,
+    /// The client that has last been granted a lock.
+    grantee: watch::Sender<usize>,
     /// Keeps the clients that have finished alive, to clean up.
     engines: RefCell<Vec<Arc<Engine>>>,
     events: RefCell<Vec<Event>>,
 }
+
+/// A client's number and its machine.
+pub type Victim = (usize, Arc<Machine>);
 
 struct Client {
     machine: Arc<Machine>,
@@ -43,7 +50,7 @@ struct Client {
 
 pub async fn run(mut scenario: Scenario, is_traced: bool) -> History {
     let mut random = scenario.random.fork();
-    let nodes = (0..scenario.nodes).map(|_| Node::new(&mut random, scenario.is_skewed));
+    let nodes = (0..scenario.nodes).map(|_| Node::new(&mut random, &scenario));
     let network = Arc::new(Network {
         nodes: nodes.collect(),
         agenda: Default::default(),
@@ -52,7 +59,7 @@ pub async fn run(mut scenario: Scenario, is_traced: bool) -> History {
         weather: scenario.weather,
         began: Instant::now(),
         is_traced,
-        calm_from: Instant::now() + scenario.storm,
+        calm_from: Instant::now() + scenario.prelude + scenario.storm,
     });
     let world = Rc::new(World {
         scenario,
@@ -60,6 +67,8 @@ pub async fn run(mut scenario: Scenario, is_traced: bool) -> History {
         clients: RefCell::default(),
         postbox: Postbox::default(),
         is_calm: Cell::new(false),
+        newcomers: Cell::new(0),
+        grantee: watch::Sender::new(0),
         engines: RefCell::default(),
         events: RefCell::default(),
     });
@@ -80,7 +89,17 @@ impl World {
         self.record(0, fact);
     }
 
+    /// Notes that `client` cannot be counted on to reach the nodes for this long.
+    pub fn note_out_of_touch(&self, client: usize, length: Duration) {
+        // What is lost at the very end is sent again only after a timeout.
+        let until = self.network.began.elapsed() + length + 2 * self.scenario.timeout;
+        self.record(client, Fact::OutOfTouch { until });
+    }
+
     fn record(&self, client: usize, fact: Fact) {
+        if let Fact::Acquired { .. } = fact {
+            self.grantee.send_replace(client);
+        }
         let (at, client) = (self.network.began.elapsed(), client as u32);
         let event = Event { at, client, fact };
         if self.network.is_traced {
@@ -98,7 +117,7 @@ impl World {
             .collect()
     }
 
-    fn live_clients(&self) -> Vec<(usize, Arc<Machine>)> {
+    pub fn live_clients(&self) -> Vec<Victim> {
         let clients = self.clients.borrow();
         let machines = clients.iter().map(|client| client.machine.clone());
         let live = machines
@@ -107,22 +126,48 @@ impl World {
         live.collect()
     }
 
-    pub fn any_client(&self, random: &mut Rng) -> (usize, Arc<Machine>) {
+    pub fn any_client(&self, random: &mut Rng) -> Victim {
         random.choice(self.live_clients()).unwrap()
+    }
+
+    /// The next client to be granted a lock, at that very moment.
+    pub async fn next_holder(&self) -> Victim {
+        let mut grantee = self.grantee.subscribe();
+        grantee.changed().await.unwrap();
+        let client = *grantee.borrow();
+        (client, self.clients.borrow()[client].machine.clone())
+    }
+
+    /// Starts one more client, unless there are enough.
+    pub fn start_newcomer(self: &Rc<Self>, random: Rng) {
+        if self.newcomers.replace(self.newcomers.get() + 1) < NEWCOMERS {
+            self.start_client(random);
+        }
     }
 
     pub fn start_client(self: &Rc<Self>, mut random: Rng) {
         let (world, machine) = (self.clone(), Machine::new(&mut random));
+        let (client, periods) = (self.clients.borrow().len(), Periods::default());
+        if self.scenario.weather.lost > 0 || self.scenario.weather.slow > 0 {
+            let storm = self.network.calm_from - Instant::now();
+            self.note_out_of_touch(client, storm + 3 * self.scenario.timeout);
+        }
         let recorder = Recorder::new(Eye {
             world: self.clone(),
-            client: self.clients.borrow().len(),
+            client,
+            periods: periods.clone(),
             machine: machine.clone(),
         });
         let host = machine.clone();
         let program = spawn_local(async move {
-            let locks = Arc::new(host.runs(world.connect(&host, &mut random)).await);
+            let locks = Arc::new(host.runs(world.connect(&host, &periods, &mut random)).await);
             let (plan, postbox) = (&world.scenario.plan, &world.postbox);
-            let worker = |_| Worker::new(locks.clone(), &recorder, plan, postbox, random.u64(..));
+            let worker = |index| {
+                // With one caller, the period that the client has last asked for is that of its run.
+                let schedule = world.scenario.schedule.as_ref().filter(|_| index == 0);
+                Worker::new(locks.clone(), &recorder, plan, postbox, random.u64(..))
+                    .with_schedule(schedule)
+            };
             let workers = (0..world.scenario.workers).map(worker);
             let work = join_all(workers.map(|worker| worker.run(&world.is_calm)));
             host.runs(work).await;
@@ -131,11 +176,12 @@ impl World {
         self.clients.borrow_mut().push(Client { machine, program });
     }
 
-    async fn connect(&self, machine: &Arc<Machine>, random: &mut Rng) -> Engine {
+    async fn connect(&self, machine: &Arc<Machine>, periods: &Periods, random: &mut Rng) -> Engine {
         let route = |node| Route {
             network: self.network.clone(),
             node,
             machine: machine.clone(),
+            periods: periods.clone(),
         };
         loop {
             let source = Seeded {
@@ -173,7 +219,7 @@ impl World {
     async fn count_what_is_left(&self) {
         sleep(self.scenario.aftermath).await;
         for (index, node) in self.network.nodes.iter().enumerate() {
-            let mut names = node.server.names_in_use();
+            let mut names = node.server().names_in_use();
             names.sort();
             for name in names {
                 self.note(Fact::LeftBehind(format!("{name:?} on node {index}")));
@@ -192,6 +238,7 @@ struct Eye {
     world: Rc<World>,
     client: usize,
     machine: Arc<Machine>,
+    periods: Periods,
 }
 
 impl Witness for Eye {
@@ -206,6 +253,12 @@ impl Witness for Eye {
 
     fn true_length(&self, time: Duration) -> Duration {
         self.machine.true_length(time)
+    }
+
+    fn period(&self, name: &str) -> Option<u64> {
+        let schedule = self.world.scenario.schedule.as_ref();
+        schedule.filter(|schedule| schedule.name == name)?;
+        self.periods.lock().get(name).copied()
     }
 }
 
