@@ -8,7 +8,6 @@ use lock_testkit::history::Fact;
 use tokio::time::{Instant, sleep};
 
 use crate::node::State;
-use crate::wire::Wire;
 use crate::world::World;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,8 +19,10 @@ pub enum Loss {
     Flush,
     /// It crashes, and a replica that lags takes over.
     Failover,
-    /// A replica takes over, and the primary becomes its replica. It may have lagged, or not.
-    Switchover,
+    /// A replica that lags takes over, and the primary becomes its replica.
+    LossySwitchover,
+    /// The same with a replica that has every write.
+    CleanSwitchover,
     /// The address leads to another server, while open connections stay on the old one.
     MovedAddress,
     /// A `volatile-*` policy is switched on, and memory runs out.
@@ -36,14 +37,19 @@ impl Loss {
         Self::StaleRestart,
         Self::Flush,
         Self::Failover,
-        Self::Switchover,
+        Self::LossySwitchover,
+        Self::CleanSwitchover,
         Self::MovedAddress,
         Self::Eviction,
         Self::ClockJump,
     ];
 
     pub fn needs_standby(self) -> bool {
-        matches!(self, Self::Failover | Self::Switchover | Self::MovedAddress)
+        self.is_switchover() || matches!(self, Self::Failover | Self::MovedAddress)
+    }
+
+    fn is_switchover(self) -> bool {
+        matches!(self, Self::LossySwitchover | Self::CleanSwitchover)
     }
 }
 
@@ -71,7 +77,7 @@ pub async fn cause(world: &World, random: &mut Rng, loss: Loss, downtime: Durati
     }
     for node in nodes {
         match loss {
-            Loss::Switchover => disconnect(world, node),
+            _ if loss.is_switchover() => disconnect(world, node),
             Loss::MovedAddress => leave_connections_behind(world, node),
             _ => {}
         }
@@ -103,9 +109,11 @@ fn disconnect(world: &World, node: usize) {
 fn reconnect(world: &World, node: usize, state: &mut State) {
     if !std::mem::replace(&mut state.is_up, true) {
         state.life += 1;
-        let wires = world.wires(|wire| wire.node == node);
-        let redial = move || wires.iter().for_each(Wire::redial);
-        world.network.agenda.add(Instant::now(), redial);
+        // Clients back off, so a fresh one may well be first.
+        for wire in world.wires(|wire| wire.node == node) {
+            let at = Instant::now() + millis(world.network.random.lock().u64(..100));
+            world.network.agenda.add(at, move || wire.redial());
+        }
     }
 }
 
@@ -126,7 +134,7 @@ fn leave_connections_behind(world: &World, node: usize) {
 /// Returns what has happened, in words.
 fn strike(world: &World, node: &mut State, random: &mut Rng, loss: Loss) -> String {
     let (server, grace) = (node.primary.server.clone(), world.scenario.grace);
-    let is_lossless = loss == Loss::Switchover && random.bool();
+    let is_lossless = loss == Loss::CleanSwitchover;
     let data = match is_lossless {
         true => server.dataset(),
         false => node.stale_data(random),
@@ -152,7 +160,7 @@ fn strike(world: &World, node: &mut State, random: &mut Rng, loss: Loss) -> Stri
             server.flush();
             "is flushed".into()
         }
-        Loss::Failover | Loss::Switchover | Loss::MovedAddress => {
+        Loss::Failover | Loss::LossySwitchover | Loss::CleanSwitchover | Loss::MovedAddress => {
             let former = node.replica.take().filter(|_| random.bool());
             let standby = former.unwrap_or_else(|| server.standby());
             let most = random.choice([Duration::ZERO, Duration::ZERO, millis(100), grace]);
@@ -163,7 +171,7 @@ fn strike(world: &World, node: &mut State, random: &mut Rng, loss: Loss) -> Stri
             }
             node.left_behind = (loss == Loss::MovedAddress).then(|| node.primary.clone());
             node.lead_to(standby.clone());
-            if loss == Loss::Switchover {
+            if loss.is_switchover() {
                 server.demote(&standby);
                 node.replica = Some(server);
             }

@@ -74,16 +74,18 @@ impl Node {
 }
 
 impl State {
-    /// Now and then keeps the data as it is, for a replica or a dump file to be left with.
+    /// Keeps the data as it is before a call, for a replica or a dump file to be left with.
     pub fn replicate(&mut self, random: &mut Rng) {
-        if random.u8(..4) == 0 {
-            self.past.push(self.primary.server.dataset());
+        // The latest is always kept, and a few of the others.
+        if self.past.len() > 1 && random.u8(..4) > 0 {
+            self.past.pop();
         }
+        self.past.push(self.primary.server.dataset());
     }
 
-    /// The data as it was a while ago, mostly a short one.
+    /// The data as it was a while ago. Mostly only one call is missing, which is the hardest to notice.
     pub fn stale_data(&self, random: &mut Rng) -> Dataset {
-        let reach = random.choice([1, 2, 8, usize::MAX]).unwrap();
+        let reach = random.choice([1, 1, 1, 2, 8, usize::MAX]).unwrap();
         let lag = random.usize(..reach.min(self.past.len()));
         self.past[self.past.len() - 1 - lag].clone()
     }

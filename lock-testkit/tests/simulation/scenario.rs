@@ -30,6 +30,8 @@ pub struct Scenario {
     pub clock_spread: Duration,
     /// The servers are on the clients' machine, so a pause may count from their start.
     pub is_local: bool,
+    /// During the storm each client reaches only a bare majority, so clients know different fences.
+    pub has_blind_spots: bool,
     pub clients: usize,
     pub workers: usize,
     pub timeout: Duration,
@@ -114,6 +116,7 @@ impl Scenario {
             is_skewed,
             clock_spread: if has_schedule { period / 32 } else { grace / 3 },
             is_local,
+            has_blind_spots: nodes > 1 && !has_schedule && random.u8(..3) < 1 + u8::from(is_skewed),
             clients,
             workers,
             timeout,

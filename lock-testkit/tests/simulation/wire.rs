@@ -369,6 +369,8 @@ pub struct Route {
     pub node: usize,
     pub machine: Arc<Machine>,
     pub periods: Periods,
+    /// Nothing gets through until the storm is over.
+    pub is_blocked: bool,
 }
 
 impl Source for Route {
@@ -384,6 +386,9 @@ impl Source for Route {
             state: Mutex::default(),
             has_news: Notify::new(),
         });
+        if self.is_blocked {
+            wire.cut(Direction::ToNode, self.network.calm_from);
+        }
         self.network.wires.lock().push(wire.clone());
         Ok(Arc::new(NearEnd(wire)))
     }

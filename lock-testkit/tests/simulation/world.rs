@@ -177,9 +177,13 @@ impl World {
     }
 
     async fn connect(&self, machine: &Arc<Machine>, periods: &Periods, random: &mut Rng) -> Engine {
+        let nodes = self.scenario.nodes;
+        let spare = (nodes - 1) / 2 * usize::from(self.scenario.has_blind_spots);
+        let blocked = random.choose_multiple(0..nodes, spare);
         let route = |node| Route {
             network: self.network.clone(),
             node,
+            is_blocked: blocked.contains(&node),
             machine: machine.clone(),
             periods: periods.clone(),
         };
