@@ -111,7 +111,7 @@ impl Scenario {
             period,
         });
         let names = ["a", "b"][..random.usize(1..=2)].iter();
-        Self {
+        let scenario = Self {
             nodes,
             is_skewed,
             clock_spread: if has_schedule { period / 32 } else { grace / 3 },
@@ -138,6 +138,37 @@ impl Scenario {
             aftermath: aftermath + schedule.as_ref().map_or(Duration::ZERO, |s| s.period),
             schedule,
             random: random.fork(),
+        };
+        match random.u8(..16) {
+            0 => scenario.aimed_at_fences(),
+            _ => scenario,
+        }
+    }
+
+    /// Clients that seldom meet, and that go by different clocks, propose fences that are out of date.
+    /// Only then do the nodes grant different ones, which chance alone hardly ever brings about.
+    fn aimed_at_fences(self) -> Self {
+        Self {
+            nodes: 5,
+            is_skewed: true,
+            has_blind_spots: true,
+            clients: 5,
+            workers: 1,
+            plan: Plan {
+                jobs: vec![Job::Lock],
+                names: vec!["a".into()],
+                longest_step: millis(20),
+                longest_rest: secs(4),
+                ..self.plan
+            },
+            schedule: None,
+            weather: Weather {
+                latency: 1,
+                slow: 0,
+                lost: 0,
+                ..self.weather
+            },
+            ..self
         }
     }
 
