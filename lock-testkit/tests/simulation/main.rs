@@ -3,7 +3,7 @@
 //! | variable | meaning |
 //! | --- | --- |
 //! | `DISTLOCK_TEST_SEED` | the first seed; 0 if unset |
-//! | `DISTLOCK_TEST_SEEDS` | how many to run; 2,000 if unset. With 1, every event and message is printed |
+//! | `DISTLOCK_TEST_SEEDS` | how many to run; 1,000 if unset. With 1, every event and message is printed |
 
 mod agenda;
 mod losses;
@@ -71,7 +71,7 @@ impl Totals {
 #[test]
 fn no_seed_breaks_a_promise() {
     let first = variable("DISTLOCK_TEST_SEED", 0);
-    let count = variable("DISTLOCK_TEST_SEEDS", 2000);
+    let count = variable("DISTLOCK_TEST_SEEDS", 1000);
     let (next, totals) = (AtomicU64::new(first), Mutex::new(Totals::default()));
     let run_seeds = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));

@@ -139,7 +139,7 @@ impl Scenario {
             schedule,
             random: random.fork(),
         };
-        match random.u8(..16) {
+        match random.u8(..8) {
             0 => scenario.aimed_at_fences(),
             _ => scenario,
         }
