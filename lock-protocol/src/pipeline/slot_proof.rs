@@ -153,8 +153,7 @@ impl Pipeline {
         now == *owner
             && peer.info.has_migrated
             && owner.eviction >= self.owner(look).eviction
-            // Expiries are absolute, so a clock that is ahead would end leases early.
-            && !look.observation.clock.has_jumped(&peer.clock)
+            && look.observation.clock.can_replace(&peer.clock)
     }
 }
 
