@@ -30,13 +30,7 @@ pub fn no_grace() -> Config {
     config().recovery_grace(Duration::ZERO)
 }
 
-/// A client on the case's own runtime. The busy clients and proxies of all the cases together would
-/// be too much for distlock's one thread.
 pub async fn connect<D: Driver>(url: &str, config: Config) -> Client {
-    behind_a_link::<D>(url, config.own_thread(false)).await
-}
-
-async fn behind_a_link<D: Driver>(url: &str, config: Config) -> Client {
     let link = Link::new();
     let locks = Arc::new(
         Engine::connect(&*D::source(url, &link), config)
@@ -48,7 +42,7 @@ async fn behind_a_link<D: Driver>(url: &str, config: Config) -> Client {
 
 /// A client with the default settings and the default driver.
 pub async fn client(url: &str) -> Client {
-    behind_a_link::<RedisRs>(url, config()).await
+    connect::<RedisRs>(url, config()).await
 }
 
 pub async fn clients<const N: usize>(url: &str) -> [Client; N] {
