@@ -1,7 +1,7 @@
 //! What a subscriber and a recorder are told. Both are global, so this is a program of its own.
 
+use distlock::Error;
 use distlock::prelude::*;
-use distlock::{Config, Error};
 use lock_testkit::servers::Server;
 use lock_testkit::{eventually, soon};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
@@ -22,8 +22,7 @@ async fn waits_holds_losses_reconnects_and_recoveries_are_reported() {
 
     let server = Server::start_with("user app on >s3cret ~* &* +@all");
     let url = format!("redis://app:s3cret@{}", server.address());
-    let config = Config::default().recovery_grace(secs(20));
-    let locks = distlock::connect_with(&url, config).await.unwrap();
+    let locks = distlock::connect(&url).await.unwrap();
 
     let work = locks.with_lock("order\n42", async |guard| {
         tracing::info!("working");

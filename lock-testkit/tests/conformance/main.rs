@@ -20,10 +20,10 @@ conformance!(cluster_redis, On<ThreePrimaries, RedisRs>);
 conformance!(cluster_fred, On<ThreePrimaries, Fred>);
 
 conformance!(redlock_memory, MemoryQuorum, in_process);
-conformance!(redlock_3_redis, On<Nodes<3, 0>, RedisRs>);
-conformance!(redlock_3_fred, On<Nodes<3, 0>, Fred>);
-conformance!(redlock_5_redis, On<Nodes<5, 0>, RedisRs>);
-conformance!(redlock_5_fred, On<Nodes<5, 0>, Fred>);
+conformance!(redlock_3_of_3_redis, On<Nodes<3, 0>, RedisRs>);
+conformance!(redlock_3_of_3_fred, On<Nodes<3, 0>, Fred>);
+conformance!(redlock_5_of_5_redis, On<Nodes<5, 0>, RedisRs>);
+conformance!(redlock_5_of_5_fred, On<Nodes<5, 0>, Fred>);
 conformance!(redlock_2_of_3_redis, On<Nodes<3, 1>, RedisRs>);
 conformance!(redlock_2_of_3_fred, On<Nodes<3, 1>, Fred>);
 conformance!(redlock_3_of_5_redis, On<Nodes<5, 2>, RedisRs>);

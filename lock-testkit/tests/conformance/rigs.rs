@@ -1,14 +1,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::any::Any;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use distlock::{Config, DistributedLock, Quorum, Result};
 use lock_core::memory::MemoryServer;
 use lock_core::store::Source;
 use lock_testkit::servers::{Cluster, SentinelSet, Server, start_many};
 use lock_testkit::{Link, RemoteRig, Rig};
+use parking_lot::Mutex;
 
 pub use self::support::tls::MutualTls;
 use self::support::{Driver, quorum_url};
@@ -24,13 +26,27 @@ pub trait Servers: Send + Sync + 'static {
 }
 
 /// The servers `S`, reached through the driver `D`.
-pub struct On<S, D>(S, PhantomData<D>);
+pub struct On<S, D>(Arc<S>, PhantomData<D>);
+
+/// New servers pause for a grace. So the second driver's cases, which begin as the first's end, take
+/// over servers that are still running.
+fn running_or_new<S: Servers>() -> Arc<S> {
+    static STARTED: Mutex<Vec<Weak<dyn Any + Send + Sync>>> = Mutex::new(Vec::new());
+    let mut started = STARTED.lock();
+    let mut running = started.iter().filter_map(Weak::upgrade);
+    let found = running.find_map(|servers| servers.downcast().ok());
+    found.unwrap_or_else(|| {
+        let servers = Arc::new(S::start());
+        started.push(Arc::<S>::downgrade(&servers));
+        servers
+    })
+}
 
 impl<S: Servers, D: Driver> Rig for On<S, D> {
     const KEEPS_ORDER: bool = S::KEEPS_ORDER;
 
     fn start() -> Self {
-        Self(S::start(), PhantomData)
+        Self(running_or_new(), PhantomData)
     }
 
     fn source(&self, link: &Link) -> Box<dyn Source> {
