@@ -190,7 +190,7 @@ impl<'a> Election<'a> {
     }
 }
 
-/// Runs `work` on this thread, with the timers and sockets of the background thread.
+/// Runs `work` on this thread, with the timers and sockets of a background thread.
 fn run<T>(work: impl IntoFuture<Output = Result<T>>) -> Result<T> {
     let _context = background::runtime()?.enter();
     block_on(work.into_future())

@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime;
 use tokio::sync::Notify;
 
-use super::background;
+use super::background::Thread;
 use super::desk::Desk;
 use super::state::State;
 use crate::store::{Context, Event, Store};
@@ -42,7 +42,7 @@ struct Core {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Host {
     CallersRuntime,
-    /// The background thread. While it is `watched`, a task on the caller's runtime notices when that
+    /// A background thread. While it is `watched`, a task on the caller's runtime notices when that
     /// runtime ends, which is often the last moment before the process does.
     OwnThread {
         watched: bool,
@@ -105,7 +105,7 @@ impl Shared {
         }
     }
 
-    /// Whether the driver belongs on distlock's thread, where no task of the caller's can block it.
+    /// Whether the driver belongs on a thread of its own, where no task of the caller's can block it.
     fn wants_own_thread(&self) -> bool {
         // Only a runtime with a single thread can have paused time, which a store in memory follows.
         let is_threaded = |runtime: runtime::Handle| {
@@ -129,10 +129,10 @@ impl Shared {
     fn start_tasks(self: &Arc<Self>, mut core: MutexGuard<'_, Core>) {
         if core.driver.is_none()
             && self.wants_own_thread()
-            && let Ok(background) = background::runtime()
+            && let Ok(thread) = Thread::for_client()
         {
             core.driver = Some(Host::OwnThread { watched: false });
-            background.spawn(Task::new(self.clone(), None).drive());
+            thread.spawn(Task::new(self.clone(), None).drive());
         }
         let Ok(runtime) = runtime::Handle::try_current() else {
             if core.driver.is_none() {
