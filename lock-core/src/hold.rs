@@ -81,14 +81,14 @@ impl Hold {
     /// Whoever sees that it has passed ends the hold, so a late renewal cannot revive it.
     pub fn valid_until(&self, now: Moment) -> Option<Moment> {
         let end_if_passed = |deadline| (deadline <= now.nanos()).then_some(ENDED);
-        let still_ahead = self.deadline.fetch_update(SeqCst, SeqCst, end_if_passed);
+        let still_ahead = self.deadline.try_update(SeqCst, SeqCst, end_if_passed);
         still_ahead.err().map(Moment::from_nanos)
     }
 
     /// Moves the deadline out. Returns `false` if the hold is over.
     pub fn prolong(&self, deadline: Moment, now: Moment) -> bool {
         let later = |old: u64| (old > now.nanos()).then_some(old.max(deadline.nanos()));
-        self.deadline.fetch_update(SeqCst, SeqCst, later).is_ok()
+        self.deadline.try_update(SeqCst, SeqCst, later).is_ok()
     }
 
     /// Moves the deadline in.
@@ -114,7 +114,7 @@ impl Hold {
             (is_live(guards) && is_allowed).then(|| guards + weight(access))
         };
         let valid = self.valid_until(now);
-        match valid.map(|_| self.guards.fetch_update(SeqCst, SeqCst, one_more)) {
+        match valid.map(|_| self.guards.try_update(SeqCst, SeqCst, one_more)) {
             Some(Ok(_)) => Ok(()),
             Some(Err(guards)) if is_live(guards) => Err(Error::write_inside_read(&self.name)),
             Some(Err(_)) | None => Err(Error::lost(&self.name)),

@@ -145,10 +145,10 @@ impl Clock {
 pub fn uptime() -> Duration {
     use rustix::time::{ClockId, clock_gettime};
 
-    #[cfg(any(target_os = "linux", target_os = "android"))]
-    let counts_suspend = ClockId::Boottime;
-    #[cfg(not(any(target_os = "linux", target_os = "android")))]
-    let counts_suspend = ClockId::Monotonic;
+    let counts_suspend = cfg_select! {
+        any(target_os = "linux", target_os = "android") => ClockId::Boottime,
+        _ => ClockId::Monotonic,
+    };
     clock_gettime(counts_suspend).try_into().unwrap_or_default()
 }
 

@@ -1,6 +1,5 @@
 //! The line that tells a person at a terminal what the wait is for.
 
-use std::convert::Infallible;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
@@ -24,14 +23,14 @@ pub async fn during<F: IntoFuture>(call: F, locks: &Engine, name: &str) -> F::Ou
     tokio::select! {
         biased;
         output = call.into_future() => output,
-        never = show(locks, name) => match never {},
+        never = show(locks, name) => never,
     }
 }
 
 /// Keeps the line up to date, and erases it when it is cancelled.
-async fn show(locks: &Engine, name: &str) -> Infallible {
+async fn show(locks: &Engine, name: &str) -> ! {
     if !io::stderr().is_terminal() {
-        return std::future::pending().await;
+        std::future::pending::<!>().await;
     }
     let (started, mut line, mut has_explained) = (Instant::now(), Line::default(), false);
     tokio::time::sleep(QUIET).await;

@@ -22,7 +22,7 @@ pub struct Queue {
     pub name: Name,
     waiters: Waiters,
     /// All ask for what the first waiter wants, and whichever is granted goes to that waiter.
-    places: SmallVec<[Place; 1]>,
+    places: SmallVec<Place, 1>,
     verdict: Verdict,
 }
 

@@ -19,7 +19,7 @@ use crate::{Access, Error, Result};
 #[derive(Default)]
 pub struct Tenures {
     /// Sorted by token.
-    all: SmallVec<[Box<Tenure>; 1]>,
+    all: SmallVec<Box<Tenure>, 1>,
     owners: Owners,
 }
 

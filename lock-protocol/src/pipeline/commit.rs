@@ -1,7 +1,6 @@
 //! Group commit: whatever is waiting leaves as soon as there is room for one more batch.
 
 use std::collections::VecDeque;
-use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -36,7 +35,7 @@ impl Pipeline {
         &self,
         connection: &dyn Connection,
         report: Report<'_>,
-    ) -> Result<Infallible> {
+    ) -> Result<!> {
         if let Some(quiet_until) = self.quiet_until {
             self.common.context.clock.sleep_until(quiet_until).await;
         }

@@ -1,6 +1,5 @@
 //! The connection on which a pipeline hears of hand-overs.
 
-use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -33,7 +32,7 @@ impl Pipeline {
         &self,
         mut subscription: Result<Box<dyn Subscription>>,
         report: Report<'_>,
-    ) -> Infallible {
+    ) -> ! {
         let mut failures = 0;
         loop {
             self.is_listening.store(subscription.is_ok(), Relaxed);

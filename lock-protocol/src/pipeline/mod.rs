@@ -247,11 +247,11 @@ impl Pipeline {
                     let opened = clock.now();
                     let error = tokio::select! {
                         biased;
-                        never = self.listen(subscription, report) => match never {},
+                        never = self.listen(subscription, report) => never,
                         Err(error) = self.commit(&*connection, report) => error,
                         error = self.watch_address(&*connection, report) => error,
-                        never = self.sweep(&*connection) => match never {},
-                        never = self.spread_slot_maps() => match never {},
+                        never = self.sweep(&*connection) => never,
+                        never = self.spread_slot_maps() => never,
                     };
                     if clock.now() - opened > backoff(u32::MAX) {
                         failures = 0;

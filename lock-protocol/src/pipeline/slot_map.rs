@@ -1,6 +1,5 @@
 //! What a Cluster primary's record has to say of each slot.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use lock_core::recovery::Record;
@@ -111,7 +110,7 @@ impl Pipeline {
     }
 
     /// Has each primary's record take note of changes in the others.
-    pub(super) async fn spread_slot_maps(&self) -> Infallible {
+    pub(super) async fn spread_slot_maps(&self) -> ! {
         if let Some(cluster) = self
             .common
             .cluster

@@ -1,6 +1,5 @@
 //! Deletes expired keys on a server that evicts, where they have no TTL to do that.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use lock_core::{Result, secs};
@@ -33,7 +32,7 @@ impl Pipeline {
     }
 
     /// Sweeps whenever a look has given this client the turn.
-    pub(super) async fn sweep(&self, connection: &dyn Connection) -> Infallible {
+    pub(super) async fn sweep(&self, connection: &dyn Connection) -> ! {
         let mut turns = self.sweep_turn.subscribe();
         loop {
             if tokio::time::timeout(IDLE_INTERVAL, turns.changed())

@@ -213,7 +213,7 @@ pub(super) fn put_head(stamp: Stamp, counter: Fence, out: &mut Vec<u8>) {
     stamp.put(out);
     out.extend_from_slice(format!(" {:016} ", counter.0).as_bytes());
     for field in NOTES {
-        out.extend(std::iter::repeat_n(b'0', field.len()).chain([b' ']));
+        out.extend(std::iter::repeat_n(b'0', field.len()).chain(*b" "));
     }
 }
 

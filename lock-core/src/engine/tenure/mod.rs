@@ -50,7 +50,7 @@ pub struct Tenure {
     name: Name,
     pub claim: Claim,
     /// More than one only if they are readers. While it is reserved there is none.
-    holders: SmallVec<[(Arc<Hold>, Caller); 1]>,
+    holders: SmallVec<(Arc<Hold>, Caller), 1>,
     pub terms: Terms,
     grant: Grant,
     /// Below that of the grant while the server has yet to confirm a higher one.
