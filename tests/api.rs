@@ -1,5 +1,6 @@
 //! The public surface, on `memory://`.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use distlock::prelude::*;
@@ -152,7 +153,7 @@ async fn a_day_of_renewals_passes_under_paused_time() {
 
     let asked = Instant::now();
     let error = locks.client().lock("job").await.unwrap_err();
-    assert!(matches!(error, Error::Timeout { .. }), "{error}");
+    assert_matches!(error, Error::Timeout { .. });
     assert_eq!(asked.elapsed().as_secs(), 10);
 }
 
@@ -204,7 +205,7 @@ async fn a_holder_survives_a_restart_and_others_wait_for_the_grace() {
     let guard = locks.lock("job").await.unwrap();
     locks.restart();
     let tried = locks.try_lock("other").await;
-    assert!(matches!(tried, Err(Error::Recovering { .. })), "{tried:?}");
+    assert_matches!(tried, Err(Error::Recovering { .. }));
 
     let _other = locks.lock("other").await.unwrap();
     assert_eq!(started.elapsed().as_secs(), 10);
@@ -248,7 +249,7 @@ async fn bad_settings_are_refused() {
     ];
     for config in bad {
         let result = distlock::connect_with("memory://", config).await;
-        assert!(matches!(result, Err(Error::Invalid(_))), "{result:?}");
+        assert_matches!(result, Err(Error::Invalid(_)));
     }
 }
 
@@ -288,10 +289,8 @@ async fn a_url_that_needs_a_feature_names_it() {
     for (url, hint) in urls {
         let url = url.replace("HOST", &unused.local_addr().unwrap().to_string());
         let error = distlock::connect(&url).await.unwrap_err();
-        assert!(
-            matches!(&error, Error::Invalid(why) if why.contains(hint)),
-            "{url}: {error}"
-        );
+        assert_matches!(&error, Error::Invalid(why) if why.contains(hint),
+            "{url}: {error}");
     }
 }
 

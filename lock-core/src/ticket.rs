@@ -113,6 +113,8 @@ impl fmt::Debug for Ticket {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     /// Tickets may be on their way while their clients are upgraded.
@@ -136,7 +138,7 @@ mod tests {
     fn a_ticket_that_is_cut_short_is_refused() {
         for length in 0..VERSION_1.len() {
             let result = VERSION_1[..length].parse::<Ticket>();
-            assert!(matches!(result, Err(Error::Invalid(_))), "{length}");
+            assert_matches!(result, Err(Error::Invalid(_)), "{length}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What calls and guards do around a loss of data, to the millisecond, on paused time.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -35,11 +36,8 @@ async fn a_pause_does_not_count_against_the_default_wait() {
         [free, once, all],
         [(Ok(()), 10), (Ok(()), 10), (Ok(()), 10)]
     );
-    assert!(matches!(busy, (Err(Error::Timeout { .. }), 20)), "{busy:?}");
-    assert!(
-        matches!(busy_of_all, (Err(Error::Timeout { .. }), 20)),
-        "{busy_of_all:?}"
-    );
+    assert_matches!(busy, (Err(Error::Timeout { .. }), 20));
+    assert_matches!(busy_of_all, (Err(Error::Timeout { .. }), 20));
     let remaining = secs(7);
     assert_eq!(explicit, (Err(Error::Recovering { remaining }), 3));
 }
@@ -98,11 +96,8 @@ async fn a_clock_that_jumps_ahead_starts_a_pause_and_costs_no_lock() {
     let guard = holder.lock("a").await.unwrap();
     sleep(secs(9)).await;
     server.set_clock(std::time::SystemTime::now() + secs(9 + 25));
-    assert!(matches!(
-        rival.try_lock("a").await,
-        Err(Error::Recovering { .. })
-    ));
-    assert!(matches!(rival.lock("a").await, Err(Error::Timeout { .. })));
+    assert_matches!(rival.try_lock("a").await, Err(Error::Recovering { .. }));
+    assert_matches!(rival.lock("a").await, Err(Error::Timeout { .. }));
     assert!(guard.is_held());
 }
 
@@ -125,10 +120,7 @@ async fn what_nobody_takes_back_is_free_after_the_pause_but_for_its_reservation(
     assert!(locks.try_lock("reserved").await.unwrap().is_none());
 
     server.set_clock(std::time::SystemTime::now() + secs(5));
-    assert!(matches!(
-        locks.redeem(&ticket).await,
-        Err(Error::Lost { .. })
-    ));
+    assert_matches!(locks.redeem(&ticket).await, Err(Error::Lost { .. }));
     assert!(locks.try_lock("ticket").await.unwrap().is_some());
     assert!(locks.try_lock("reserved").await.unwrap().is_none());
 }

@@ -1,5 +1,6 @@
 //! The threads that clients run on. They belong to the process, so this is a program with one test.
 
+use std::assert_matches;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt;
@@ -84,7 +85,7 @@ fn each_of_64_clients_has_a_thread_that_ends_with_it() {
         let _guard = holder.lock("a").await.unwrap();
         tokio::time::timeout(secs(30), waiter.lock("a").wait(millis(10))).await
     });
-    assert!(matches!(waited, Ok(Err(Error::Timeout { .. }))));
+    assert_matches!(waited, Ok(Err(Error::Timeout { .. })));
     barrier.wait();
 
     probe.blocks_until = None;

@@ -250,6 +250,8 @@ pub fn hash_of(name: &str) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     fn info(text: &str, statistics: &str) -> Info {
@@ -266,7 +268,7 @@ mod tests {
     #[test]
     fn an_old_server_is_refused_with_its_version() {
         let error = info("redis_version:5.0.14", "").check_kind(Mode::Standalone);
-        assert!(matches!(error, Err(Error::Refused(why)) if why.contains("5.0.14")));
+        assert_matches!(error, Err(Error::Refused(why)) if why.contains("5.0.14"));
         assert_eq!(
             info("redis_version:6.0.16", "").check_kind(Mode::Standalone),
             Ok(())

@@ -223,6 +223,8 @@ pub fn together(nodes: &[Node]) -> Vec<Finding> {
 /// The findings that a test cannot get from a real server.
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::super::finding::Verdict;
     use super::*;
 
@@ -244,10 +246,7 @@ mod tests {
             clock(-2.5),
             clock(2.5),
         ] {
-            assert!(
-                matches!(finding.verdict, Verdict::Warning(_)),
-                "{finding:?}"
-            );
+            assert_matches!(finding.verdict, Verdict::Warning(_), "{finding:?}");
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Tickets that were on their way during the upgrade.
 
+use std::assert_matches;
+
 use distlock::prelude::*;
 use distlock::{Error, Guard, Ticket};
 use tokio::runtime::Runtime;
@@ -19,7 +21,7 @@ pub fn redeem_once(fleet: &Fleet, access: &str, while_held: impl Fn()) {
     };
     let is_spent = || {
         let again = redeem();
-        assert!(matches!(again, Err(Error::Lost { .. })), "{again:?}");
+        assert_matches!(again, Err(Error::Lost { .. }));
     };
     let guard = redeem().unwrap();
     assert!(guard.fence() > fence);

@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::time::Duration;
 
 use super::*;
@@ -316,7 +317,7 @@ fn a_client_with_no_grace_waives_only_its_own_pause() {
 #[test]
 fn clients_that_disagree_about_the_topology_are_refused() {
     let case = Case::in_use().fresh().with(|c| c.role = Role::Node);
-    assert!(matches!(case.decide(), Decision::Refuse(_)));
+    assert_matches!(case.decide(), Decision::Refuse(_));
 }
 
 #[test]
@@ -384,6 +385,6 @@ fn clients_with_different_names_for_one_server_leave_its_record_alone() {
     case.settle();
     for node in [0, 8] {
         case.seen.node = node;
-        assert!(matches!(case.decide(), Decision::Keep(_)));
+        assert_matches!(case.decide(), Decision::Keep(_));
     }
 }

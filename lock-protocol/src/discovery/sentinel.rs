@@ -97,6 +97,8 @@ fn listed_address(fields: &Reply) -> Option<Address> {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use async_trait::async_trait;
     use futures_util::FutureExt;
     use parking_lot::Mutex;
@@ -142,6 +144,6 @@ mod tests {
     #[test]
     fn a_sentinel_that_tells_no_id_has_no_vote() {
         let error = view_without_myid(Reply::Error("NOPERM".into())).unwrap_err();
-        assert!(matches!(error, Error::Refused(why) if why.contains("+sentinel|myid")));
+        assert_matches!(error, Error::Refused(why) if why.contains("+sentinel|myid"));
     }
 }

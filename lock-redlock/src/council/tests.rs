@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::time::Duration;
 
 use lock_core::store::{
@@ -235,7 +236,7 @@ fn a_release_that_overtook_its_acquisition_is_sent_again() {
             .collect(),
     );
     let ops: Vec<_> = council.mail[2].requests.iter().map(|r| &r.op).collect();
-    assert!(matches!(ops[..], [Op::Release(None)]), "{ops:?}");
+    assert_matches!(ops[..], [Op::Release(None)], "{ops:?}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Messages that are late, lost or repeated.
 
+use std::assert_matches;
+
 use futures_util::FutureExt;
 use lock_core::{Config, DistributedLockExt, Error, millis, secs};
 use tokio::time::sleep;
@@ -185,7 +187,7 @@ pub async fn an_outage_is_never_contention<R: Rig>(scene: Scene<R>) {
         };
         let (tried, waited, info, forced) = soon("the calls give up", calls).await;
         for error in [tried.err(), waited.err(), info.err(), forced.err()] {
-            assert!(matches!(error, Some(Error::Unreachable(_))), "{error:?}");
+            assert_matches!(error, Some(Error::Unreachable(_)));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The edges of what is accepted.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -31,18 +32,12 @@ pub async fn bad_input_is_refused_before_any_request<R: Rig>(scene: Scene<R>) {
             .err(),
     ];
     for (index, error) in errors.iter().enumerate() {
-        assert!(
-            matches!(error, Some(Error::Invalid(_))),
-            "{index}: {error:?}"
-        );
+        assert_matches!(error, Some(Error::Invalid(_)), "{index}: {error:?}");
     }
     assert_eq!(a.link.requests(), requests);
 
     let guard = a.lock(name).await.unwrap();
-    assert!(matches!(
-        guard.extend(Duration::MAX).await,
-        Err(Error::Invalid(_))
-    ));
+    assert_matches!(guard.extend(Duration::MAX).await, Err(Error::Invalid(_)));
     assert!(guard.is_held());
 }
 

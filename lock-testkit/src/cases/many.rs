@@ -1,5 +1,7 @@
 //! `lock_all`.
 
+use std::assert_matches;
+
 use lock_core::{DistributedLockExt, Error, millis, secs};
 
 use super::{is_busy, is_lost, is_timeout};
@@ -101,7 +103,7 @@ pub async fn too_many_names_or_none_are_refused<R: Rig>(scene: Scene<R>) {
         vec![],
         vec![scene.named(1), String::new()],
     ] {
-        assert!(matches!(a.lock_all(names).await, Err(Error::Invalid(_))));
+        assert_matches!(a.lock_all(names).await, Err(Error::Invalid(_)));
     }
     assert_eq!(a.link.requests(), before);
 }

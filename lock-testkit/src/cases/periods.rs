@@ -1,5 +1,6 @@
 //! `once_per`, `hold_at_least` and `hold_at_most`.
 
+use std::assert_matches;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
@@ -44,7 +45,7 @@ pub async fn a_job_runs_once_however_far_apart_its_replicas_start<R: Rig>(scene:
                 .unwrap()
                 .is_none()
     );
-    assert!(matches!(again.into_ticket().await, Err(Error::Invalid(_))));
+    assert_matches!(again.into_ticket().await, Err(Error::Invalid(_)));
     assert_eq!(run(&latecomer).await, None);
 }
 
@@ -130,15 +131,12 @@ pub async fn hold_at_most_ends_a_hold_that_is_renewed<R: Rig>(scene: Scene<R>) {
         .await
         .unwrap();
     let start = Instant::now();
-    assert!(matches!(
-        guard.extend(secs(30)).await,
-        Err(Error::Invalid(_))
-    ));
+    assert_matches!(guard.extend(secs(30)).await, Err(Error::Invalid(_)));
     stays_held(&guard, LEASE + LEASE / 2).await;
     assert!(is_busy(&*b, name).await);
     let next = soon("the next one enters", b.lock(name)).await.unwrap();
     assert!(!guard.is_held() && next.fence() > guard.fence() && start.elapsed() > 2 * LEASE);
 
     let contradiction = a.lock(name).hold_at_least(secs(2)).hold_at_most(secs(1));
-    assert!(matches!(contradiction.await, Err(Error::Invalid(_))));
+    assert_matches!(contradiction.await, Err(Error::Invalid(_)));
 }

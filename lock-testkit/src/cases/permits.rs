@@ -1,5 +1,7 @@
 //! Semaphores.
 
+use std::assert_matches;
+
 use futures_util::future::{join_all, try_join_all};
 use lock_core::{Access, DistributedLock, DistributedLockExt, Error, Guard};
 
@@ -101,10 +103,7 @@ pub async fn numbers_that_do_not_fit_are_both_named<R: Rig>(scene: Scene<R>) {
     ] {
         let error = client.semaphore(name, of).acquire(count).await.unwrap_err();
         let names_both = |why: &str| named.iter().all(|number| why.contains(number));
-        assert!(
-            matches!(&error, Error::Invalid(why) if names_both(why)),
-            "{error}"
-        );
+        assert_matches!(&error, Error::Invalid(why) if names_both(why));
     }
     assert!(try_permits(&*b, name, 36, 37).await.is_some());
 }

@@ -1,5 +1,6 @@
 //! Who counts as the same owner.
 
+use std::assert_matches;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::Ordering::SeqCst;
@@ -165,15 +166,12 @@ pub async fn waiting_for_oneself_says_so<R: Rig>(scene: Scene<R>) {
         "{own}"
     );
     let other = b.lock(name).wait(millis(20)).await.unwrap_err();
-    assert!(
-        matches!(
-            other,
-            Error::Timeout {
-                held_by_this_task: false,
-                ..
-            }
-        ),
-        "{other}"
+    assert_matches!(
+        other,
+        Error::Timeout {
+            held_by_this_task: false,
+            ..
+        }
     );
 }
 

@@ -1,5 +1,7 @@
 //! Handing a held lock to another client.
 
+use std::assert_matches;
+
 use futures_util::future::{join_all, try_join_all};
 use lock_core::{DistributedLockExt, Error, Ticket, secs};
 
@@ -100,7 +102,7 @@ pub async fn a_guard_that_was_reentered_gives_no_ticket<R: Rig>(scene: Scene<R>)
         owner.lock(name).await.unwrap(),
         owner.lock(name).await.unwrap(),
     );
-    assert!(matches!(inner.into_ticket().await, Err(Error::Invalid(_))));
+    assert_matches!(inner.into_ticket().await, Err(Error::Invalid(_)));
     assert!(outer.is_held() && is_busy(&*b, name).await);
 }
 

@@ -1,5 +1,7 @@
 //! Callers that block: the blocking API, and async code that blocks its runtime.
 
+use std::assert_matches;
+
 use distlock::prelude::*;
 use distlock::{Config, Error, blocking};
 use lock_testkit::LEASE;
@@ -26,7 +28,7 @@ fn uses_every_kind(url: &str, prefix: &str) {
     outer.extend(secs(20)).unwrap();
     assert!(outer.remaining() > 2 * LEASE);
     outer.downgrade().unwrap();
-    assert!(matches!(ours.lock("order"), Err(Error::Invalid(_))));
+    assert_matches!(ours.lock("order"), Err(Error::Invalid(_)));
     drop((theirs.read("order").unwrap(), outer));
     assert!(!is_busy(&theirs, "order"));
 
@@ -36,10 +38,7 @@ fn uses_every_kind(url: &str, prefix: &str) {
         .wait(millis(10))
         .semaphore("gpu", 3)
         .acquire(1);
-    assert!(
-        matches!(one_more, Err(Error::Timeout { .. })),
-        "{permits:?}"
-    );
+    assert_matches!(one_more, Err(Error::Timeout { .. }), "{permits:?}");
 
     let ticket = ours.lock_all(["a", "b"]).unwrap().into_ticket().unwrap();
     let both = theirs.redeem(&ticket).unwrap();

@@ -1,5 +1,6 @@
 //! Failovers and resharding in a Cluster.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -277,5 +278,5 @@ async fn the_documented_acl_user_and_a_tagged_prefix_work<D: Driver>() {
         .await;
     }
     let half_a_tag = distlock::connect_with(&D::url(&url), config().prefix("lock:{app:")).await;
-    assert!(matches!(half_a_tag, Err(Error::Invalid(_))));
+    assert_matches!(half_a_tag, Err(Error::Invalid(_)));
 }

@@ -1,5 +1,7 @@
 //! Logins, TLS, and servers that are not what the URL says.
 
+use std::assert_matches;
+
 use distlock::prelude::*;
 use distlock::{Config, Error, FredLock, RedisLock};
 use lock_testkit::servers::{Port, Server};
@@ -60,7 +62,7 @@ async fn a_wrong_password_is_refused_and_never_shown<D: Driver>() {
     };
     for login in ["", ":wrong-secret@", "nobody:wrong-secret@"] {
         let error = connect(login).await.unwrap_err();
-        assert!(matches!(error, Error::Refused(_)), "{login}: {error}");
+        assert_matches!(error, Error::Refused(_), "{login}: {error}");
         assert!(!format!("{error} {error:?}").contains("secret"));
     }
     let no_auth = Server::start_with("rename-command AUTH \"\"");
@@ -93,10 +95,7 @@ async fn a_server_that_is_down_is_unreachable<D: Driver>() {
         let error = distlock::connect(&D::url(&url.replace("{}", &address)))
             .await
             .unwrap_err();
-        assert!(
-            matches!(&error, Error::Unreachable(why) if why.contains(&address) && why.contains("refused")),
-            "{error}"
-        );
+        assert_matches!(&error, Error::Unreachable(why) if why.contains(&address) && why.contains("refused"));
     }
 }
 
@@ -107,10 +106,7 @@ async fn a_replica_is_refused_even_if_it_accepts_writes<D: Driver>() {
         let error = distlock::connect(&D::url(&url)).await.unwrap_err();
         let names_it =
             |why: &str| why.contains("replica") && why.contains(&servers[1].address().to_string());
-        assert!(
-            matches!(&error, Error::Refused(why) if names_it(why)),
-            "{error}"
-        );
+        assert_matches!(&error, Error::Refused(why) if names_it(why));
     }
 }
 
@@ -141,10 +137,7 @@ async fn tls_checks_both_sides<D: Driver>() {
     let error = connect(&url.replace("ca.pem", "client.key"))
         .await
         .unwrap_err();
-    assert!(
-        matches!(&error, Error::Invalid(why) if why.contains("tls_ca")),
-        "{error}"
-    );
+    assert_matches!(&error, Error::Invalid(why) if why.contains("tls_ca"));
 }
 
 async fn tls_reaches_a_cluster<D: Driver>() {

@@ -1,5 +1,6 @@
 //! A holder and a contender, watched throughout a fault.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,10 +82,8 @@ pub async fn sees_no_pause(client: &Client, name: &str) {
 /// The first answer that `client` gets for `name` is a pause that has only just begun.
 pub async fn sees_full_pause(client: &Client, name: &str) {
     let answer = first_answer(client, name).await;
-    assert!(
-        matches!(answer, Err(Error::Recovering { remaining }) if remaining > GRACE / 2),
-        "{name}: {answer:?}"
-    );
+    assert_matches!(answer, Err(Error::Recovering { remaining }) if remaining > GRACE / 2,
+        "{name}: {answer:?}");
 }
 
 /// Waits until `try_lock` reports a pause, and returns what is left of it.
@@ -203,10 +202,7 @@ pub async fn grants_wait_for<D: Driver>(url: &str, replica: &Server) {
     replica.freeze();
     let result = client.lock(NAME).await;
     replica.thaw();
-    assert!(
-        matches!(result, Err(Error::Unconfirmed { .. })),
-        "{result:?}"
-    );
+    assert_matches!(result, Err(Error::Unconfirmed { .. }));
     client.close().await.unwrap();
 }
 

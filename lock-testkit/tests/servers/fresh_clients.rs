@@ -1,5 +1,6 @@
 //! After a loss of data, a client that has never seen the server gets there before the holder.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use distlock::Access;
@@ -42,7 +43,7 @@ async fn it_stays_out(url: &str, access: Access, loss: impl AsyncFnOnce()) {
     let fresh_client_tries = async {
         let fresh = client(url).await;
         let tried = request(&fresh, access).if_free().await;
-        assert!(matches!(tried, Ok(None)), "{tried:?}");
+        assert_matches!(tried, Ok(None));
         fresh
     };
     let ((), fresh) = tokio::join!(holder_returns, fresh_client_tries);

@@ -1,5 +1,7 @@
 //! The other kinds of lock, on servers that forget or disagree.
 
+use std::assert_matches;
+
 use distlock::Guard;
 use distlock::prelude::*;
 use futures_util::future::join_all;
@@ -180,10 +182,7 @@ async fn a_name_that_was_deleted_unseen_gets_no_higher_fence() {
         successor
     };
     let (both, _successor) = tokio::join!(ours.lock_all(["a", "b"]).wait(secs(2)), interfere);
-    assert!(
-        matches!(both, Err(distlock::Error::Timeout { .. })),
-        "{both:?}"
-    );
+    assert_matches!(both, Err(distlock::Error::Timeout { .. }));
 }
 
 async fn a_stale_snapshot_does_not_revive_a_ticket() {
@@ -202,10 +201,7 @@ async fn a_stale_snapshot_does_not_revive_a_ticket() {
     server.restart();
     pause_ends(&client).await;
     let again = client.redeem(&ticket).await;
-    assert!(
-        matches!(again, Err(distlock::Error::Lost { .. })),
-        "{again:?}"
-    );
+    assert_matches!(again, Err(distlock::Error::Lost { .. }));
 }
 
 async fn a_downgrade_that_the_server_forgot_costs_no_lock() {

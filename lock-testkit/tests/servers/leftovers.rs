@@ -1,5 +1,7 @@
 //! What survives a loss of data and has no holder any more is free once the pause ends.
 
+use std::assert_matches;
+
 use distlock::Error;
 use distlock::prelude::*;
 use lock_testkit::servers::{Cluster, Server, start_many};
@@ -29,7 +31,7 @@ async fn a_ticket_is_void_and_its_name_is_free() {
     server.restart();
     pause_ends(&locks).await;
     let redeemed = locks.redeem(&ticket).await;
-    assert!(matches!(redeemed, Err(Error::Lost { .. })), "{redeemed:?}");
+    assert_matches!(redeemed, Err(Error::Lost { .. }));
     sees_no_pause(&locks, NAME).await;
 }
 

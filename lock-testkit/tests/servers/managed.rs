@@ -1,5 +1,7 @@
 //! What managed services deny, and replicas' confirmation.
 
+use std::assert_matches;
+
 use distlock::Error;
 use distlock::prelude::*;
 use futures_util::future::join_all;
@@ -90,10 +92,7 @@ async fn the_documented_acl_user_is_denied_nothing<D: Driver>() {
     let error = distlock::connect_with(&D::url(&url), config().prefix("other:"))
         .await
         .unwrap_err();
-    assert!(
-        matches!(&error, Error::Refused(why) if why.contains("NOPERM")),
-        "{error}"
-    );
+    assert_matches!(&error, Error::Refused(why) if why.contains("NOPERM"));
 }
 
 async fn locking_works_with_everything_optional_denied<D: Driver>() {
@@ -107,10 +106,7 @@ async fn locking_works_with_everything_optional_denied<D: Driver>() {
     let error = distlock::connect_with(&D::url(&url), config().confirm_replicas(1))
         .await
         .unwrap_err();
-    assert!(
-        matches!(&error, Error::Refused(why) if why.contains("WAIT")),
-        "{error}"
-    );
+    assert_matches!(&error, Error::Refused(why) if why.contains("WAIT"));
 }
 
 async fn without_info_a_holder_still_survives_restarts() {
@@ -196,10 +192,7 @@ async fn a_prefix_with_a_hash_tag_works_behind_a_sharding_proxy<D: Driver>() {
     let server = Server::start_on(port, tempfile::tempdir().unwrap(), &lines);
     takes_every_slot(&server);
     let error = distlock::connect(&D::url(&server.url())).await.unwrap_err();
-    assert!(
-        matches!(&error, Error::Refused(why) if why.contains("redis-cluster://")),
-        "{error}"
-    );
+    assert_matches!(&error, Error::Refused(why) if why.contains("redis-cluster://"));
 
     let (url, config) = (login(&server), config().allow_unverified(true));
     let untagged = async {
@@ -208,10 +201,7 @@ async fn a_prefix_with_a_hash_tag_works_behind_a_sharding_proxy<D: Driver>() {
     };
     let tagged = || connect::<D>(&url, config.clone().prefix("lock:{app}:"));
     let (untagged, a, b) = tokio::join!(untagged, tagged(), tagged());
-    assert!(
-        matches!(&untagged, Err(Error::Refused(why)) if why.contains("hash tag")),
-        "{untagged:?}"
-    );
+    assert_matches!(&untagged, Err(Error::Refused(why)) if why.contains("hash tag"));
     exercise(&a, &b).await;
     let contest = Contest::between(a, b).await;
     server.call::<()>("FLUSHALL");
@@ -222,8 +212,5 @@ async fn a_prefix_with_a_hash_tag_works_behind_a_sharding_proxy<D: Driver>() {
 async fn a_user_that_is_denied_info_is_refused() {
     let server = Server::start_with("user locks on >PASSWORD ~* &* +@all -@dangerous");
     let error = distlock::connect(&login(&server)).await.unwrap_err();
-    assert!(
-        matches!(&error, Error::Refused(why) if why.contains("+info") && why.contains("allow_unverified")),
-        "{error}"
-    );
+    assert_matches!(&error, Error::Refused(why) if why.contains("+info") && why.contains("allow_unverified"));
 }

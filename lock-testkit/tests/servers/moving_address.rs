@@ -1,5 +1,7 @@
 //! One address that moves from a primary to its successor, while old connections stay.
 
+use std::assert_matches;
+
 use distlock::Error;
 use distlock::prelude::*;
 use futures_util::future::join_all;
@@ -47,7 +49,7 @@ async fn a_holder_follows_the_address_to_a_promoted_replica<D: Driver>() {
     let rival = connect::<D>(&address.url(), config()).await;
     pause_ends(&rival).await;
     let tried = rival.try_lock(NAME).await;
-    assert!(matches!(tried, Ok(None)), "{tried:?} beside {guard:?}");
+    assert_matches!(tried, Ok(None), "{tried:?} beside {guard:?}");
     guard.unlock().await.expect("the holder has kept its lock");
     sees_no_pause(&rival, NAME).await;
 }
@@ -62,7 +64,7 @@ async fn a_holder_that_follows_the_address_pauses_the_old_server() {
     replica.call::<()>("REPLICAOF NO ONE");
     address.move_to(&replica);
     let tried = left_behind.lock(NAME).wait(GRACE / 2 + secs(3)).await;
-    assert!(matches!(tried, Err(Error::Recovering { .. })), "{tried:?}");
+    assert_matches!(tried, Err(Error::Recovering { .. }));
     assert!(guard.is_held());
 }
 
@@ -136,7 +138,7 @@ async fn a_failover_that_lost_one_write_pauses() {
     pause_ends(&rival).await;
     assert!(rival.try_lock(NAME).await.unwrap().is_none() && guard.is_held());
     let redeemed = rival.redeem(&ticket).await;
-    assert!(matches!(redeemed, Err(Error::Lost { .. })), "{redeemed:?}");
+    assert_matches!(redeemed, Err(Error::Lost { .. }));
 }
 
 async fn after_a_lossless_failover_one_of_three_fresh_hosts_runs_the_job() {

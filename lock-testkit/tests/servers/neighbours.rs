@@ -1,5 +1,7 @@
 //! Other programs' keys, and what distlock stores beside them.
 
+use std::assert_matches;
+
 use distlock::prelude::*;
 use distlock::{Error, Holder};
 use futures_util::future::join_all;
@@ -111,7 +113,7 @@ async fn a_strange_value_harms_only_its_own_name<D: Driver>() {
         .unlock()
         .await
         .unwrap();
-    assert!(matches!(results.pop(), Some(Err(Error::Refused(_)))));
+    assert_matches!(results.pop(), Some(Err(Error::Refused(_))));
     assert!(
         results.iter().all(|result| matches!(result, Ok(None))),
         "{results:?}"
@@ -123,10 +125,7 @@ async fn a_strange_value_harms_only_its_own_name<D: Driver>() {
         strange
     );
     for lock in listed {
-        assert!(
-            matches!(lock.holders[..], [Holder::Foreign { .. }]),
-            "{lock:?}"
-        );
+        assert_matches!(lock.holders[..], [Holder::Foreign { .. }], "{lock:?}");
         client.force_unlock(&lock.name).await.unwrap();
         assert!(client.try_lock(&lock.name).await.unwrap().is_some());
     }
@@ -138,10 +137,7 @@ async fn a_newer_record_is_left_alone_and_a_corrupt_one_starts_a_pause<D: Driver
         .send::<()>(("SET", record, "distlock/3 record"))
         .unwrap();
     let error = distlock::connect(&D::url(&server.url())).await.unwrap_err();
-    assert!(
-        matches!(&error, Error::Refused(why) if why.contains("newer version")),
-        "{error}"
-    );
+    assert_matches!(&error, Error::Refused(why) if why.contains("newer version"));
     server.send::<()>(("SET", record, "junk")).unwrap();
     sees_full_pause(&newcomer::<D>(&server.url()).await, NAME).await;
 }
@@ -243,10 +239,7 @@ async fn force_unlock_refuses_a_key_that_is_no_lock() {
     server.call::<()>("SET user:1 Ada");
     for key in ["cart:1", "user:1"] {
         let result = client.force_unlock(key).await;
-        assert!(
-            matches!(&result, Err(Error::Refused(why)) if why.contains("no lock")),
-            "{result:?}"
-        );
+        assert_matches!(&result, Err(Error::Refused(why)) if why.contains("no lock"));
         assert_eq!(server.traces(key), [key]);
     }
 }

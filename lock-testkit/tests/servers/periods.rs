@@ -1,5 +1,6 @@
 //! `once_per` runs once in each period: on the boundary, with skew, after a crash and through a loss.
 
+use std::assert_matches;
 use std::time::{Duration, SystemTime};
 
 use distlock::Holder;
@@ -160,15 +161,13 @@ async fn info_tells_what_keeps_a_name_taken() {
             "{locks:?}"
         );
         let holders: Vec<_> = locks.iter().flat_map(|lock| &lock.holders).collect();
-        assert!(
-            matches!(
-                holders[..],
-                [
-                    Holder::FinishedPeriod(_),
-                    Holder::Reserved(_),
-                    Holder::Ticket(_)
-                ]
-            ),
+        assert_matches!(
+            holders[..],
+            [
+                Holder::FinishedPeriod(_),
+                Holder::Reserved(_),
+                Holder::Ticket(_)
+            ],
             "{holders:?}"
         );
     }

@@ -1,5 +1,6 @@
 //! Redlock on real servers that freeze, crash and restart.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -224,15 +225,12 @@ async fn a_server_that_is_listed_twice_is_refused<D: Driver>() {
         let url = D::url(&format!("redlock://{login}{first},{other},{again}"));
         let config = config().allow_unverified(!login.is_empty());
         let error = distlock::connect_with(&url, config).await.unwrap_err();
-        assert!(
-            matches!(&error, Error::Invalid(why) if why.contains(&format!("{first} and {label}"))),
-            "{error}"
-        );
+        assert_matches!(&error, Error::Invalid(why) if why.contains(&format!("{first} and {label}")));
     }
-    assert!(matches!(
+    assert_matches!(
         Redlock::connect(Quorum::default(), config()).await,
         Err(Error::Invalid(_))
-    ));
+    );
 }
 
 async fn each_node_can_have_its_own_login<D: Driver>() {
@@ -269,7 +267,7 @@ async fn clients_that_disagree_about_the_topology_are_refused() {
         let connect = async |url| distlock::connect_with(url, config().prefix(prefix)).await;
         let _guard = connect(first).await.unwrap().lock(NAME).await.unwrap();
         let second = connect(second).await;
-        assert!(matches!(second, Err(Error::Refused(_))), "{second:?}");
+        assert_matches!(second, Err(Error::Refused(_)));
     };
     tokio::join!(
         refuses("a:", &alone, &quorum),

@@ -1,5 +1,6 @@
 //! What the caller's runtime does, or fails to do, around a lock.
 
+use std::assert_matches;
 use std::pin::pin;
 
 use distlock::prelude::*;
@@ -36,7 +37,7 @@ fn blocking_costs_no_lock(runtime: &mut Builder) {
         locks.lock(NAME).lease(2 * LEASE).run(blocks).await
     });
     let rival = runtime.block_on(task).unwrap();
-    assert!(matches!(rival, Ok(Err(Error::Timeout { .. }))), "{rival:?}");
+    assert_matches!(rival, Ok(Err(Error::Timeout { .. })));
 }
 
 #[test]

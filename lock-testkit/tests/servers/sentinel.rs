@@ -1,5 +1,7 @@
 //! Failovers under Sentinel.
 
+use std::assert_matches;
+
 use distlock::Error;
 use distlock::prelude::*;
 use lock_testkit::servers::{SentinelSet, Server, wait_until};
@@ -204,20 +206,17 @@ async fn one_listed_sentinel_finds_the_others_and_wrong_urls_say_why<D: Driver>(
         (format!("redis://{listed}"), "redis-sentinel://"),
     ] {
         let error = distlock::connect(&D::url(&url)).await.unwrap_err();
-        assert!(
-            matches!(&error, Error::Refused(why) if why.contains(hint)),
-            "{error}"
-        );
+        assert_matches!(&error, Error::Refused(why) if why.contains(hint));
     }
 
     let watcher = "ACL SETUSER watcher on >secret -@all +sentinel|get-master-addr-by-name +sentinel|sentinels +sentinel|myid +ping";
     set.sentinels[0].call::<()>(watcher);
     let denied =
         format!("redis-sentinel://{listed}/main?sentinel_username=watcher&sentinel_password=wrong");
-    assert!(matches!(
+    assert_matches!(
         distlock::connect(&D::url(&denied)).await,
         Err(Error::Refused(_))
-    ));
+    );
     for sentinel in &set.sentinels[1..] {
         sentinel.call::<()>(watcher);
     }
@@ -252,8 +251,5 @@ async fn a_sentinel_that_has_forgotten_the_others_is_no_majority<D: Driver>() {
     assert_eq!(peers, []);
 
     let error = distlock::connect(&D::url(&set.url())).await.unwrap_err();
-    assert!(
-        matches!(&error, Error::Unreachable(why) if why.contains("no majority")),
-        "{error}"
-    );
+    assert_matches!(&error, Error::Unreachable(why) if why.contains("no majority"));
 }

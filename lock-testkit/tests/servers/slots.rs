@@ -1,5 +1,7 @@
 //! A Cluster slot that changes its primary is open only if its history is known.
 
+use std::assert_matches;
+
 use distlock::prelude::*;
 use lock_testkit::Client;
 use lock_testkit::servers::{Cluster, Server, wait_until};
@@ -63,10 +65,7 @@ async fn moves_after_an_empty_restart(loss_is_seen_first: bool) {
     let fresh = newcomer::<RedisRs>(&url).await;
     for rival in [&fresh, &live] {
         let tried = first_answer(rival, NAME).await;
-        assert!(
-            matches!(tried, Err(distlock::Error::Recovering { .. })),
-            "{tried:?}"
-        );
+        assert_matches!(tried, Err(distlock::Error::Recovering { .. }));
         sees_no_pause(rival, &neighbour).await;
         live.link.heal();
     }

@@ -1,5 +1,6 @@
 //! One server that keeps its data, and misbehaves otherwise.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use distlock::Error;
@@ -54,7 +55,7 @@ async fn a_frozen_server_is_unreachable_and_then_usable<D: Driver>() {
     };
     let (tried, listed, connected) = soon("the calls give up", calls).await;
     for error in [tried.err(), listed.err(), connected.err()] {
-        assert!(matches!(error, Some(Error::Unreachable(_))), "{error:?}");
+        assert_matches!(error, Some(Error::Unreachable(_)));
     }
     server.thaw();
     client.lock(NAME).await.unwrap().unlock().await.unwrap();
@@ -116,7 +117,7 @@ async fn waiting_takes_no_subscription_and_little_processor_time<D: Driver>() {
             .unwrap();
         let before = used();
         let result = locks.lock(NAME).wait(secs(5)).await;
-        assert!(matches!(result, Err(Error::Timeout { .. })), "{result:?}");
+        assert_matches!(result, Err(Error::Timeout { .. }));
         used() - before
     };
     let used = tokio::task::spawn_blocking(|| {
@@ -179,10 +180,7 @@ async fn out_of_memory_refuses_only_acquisitions<D: Driver>() {
     let other = connect::<D>(&server.url(), config()).await;
     for name in [NAME, "free"] {
         let error = other.lock(name).await.unwrap_err();
-        assert!(
-            matches!(&error, Error::Refused(why) if why.contains("maxmemory")),
-            "{error}"
-        );
+        assert_matches!(&error, Error::Refused(why) if why.contains("maxmemory"));
     }
     guard.extend(secs(60)).await.unwrap();
     guard.unlock().await.unwrap();

@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use super::*;
 
 #[tokio::test(start_paused = true)]
@@ -23,7 +25,7 @@ async fn an_extension_that_is_confirmed_past_the_deadline_is_a_loss() {
     server.post(Event::Answer(renewal, Outcome::Done));
     tokio::time::advance(guard.remaining()).await;
     settle().await;
-    assert!(matches!(extension.result(), Err(Error::Lost { .. })));
+    assert_matches!(extension.result(), Err(Error::Lost { .. }));
     assert!(!guard.is_held());
 }
 

@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use super::*;
 
 #[tokio::test(start_paused = true)]
@@ -50,7 +52,7 @@ async fn tries_never_queue() {
     drop(first);
     server.answer(&asked, Outcome::not_done(outage())).await;
     let again = server.next().await.unwrap().op;
-    assert!(matches!(again, Op::Acquire { approach, .. } if approach == Approach::Try));
+    assert_matches!(again, Op::Acquire { approach, .. } if approach == Approach::Try);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use super::*;
 
 const DONE: Outcome = Outcome::Done;
@@ -38,7 +40,7 @@ async fn a_place_is_left_on_a_node_as_soon_as_it_is_back() {
     let [] = board.nodes[2].gets();
     board.is_well(2).await;
     board.nodes[2].tell(Event::Recheck).await;
-    assert!(matches!(board.votes(2, DONE).await.op, Op::Release(_)));
+    assert_matches!(board.votes(2, DONE).await.op, Op::Release(_));
 }
 
 #[tokio::test(start_paused = true)]
@@ -157,8 +159,5 @@ async fn a_release_that_overtook_the_grant_does_not_answer_for_a_later_one() {
     board.nodes[2].answer(&early, Outcome::Gone).await;
     board.nodes[2].answer(&lost, down()).await;
     board.is_well(2).await;
-    assert!(matches!(
-        board.nodes[2].next().await.unwrap().op,
-        Op::Release(_)
-    ));
+    assert_matches!(board.nodes[2].next().await.unwrap().op, Op::Release(_));
 }

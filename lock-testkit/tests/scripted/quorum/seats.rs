@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use super::*;
 
 const PERMITS: Access = Access::Permits { count: 2, of: 6 };
@@ -20,7 +22,7 @@ async fn seats_that_no_node_calls_taken_are_picked_and_then_renewed() {
     board.vote([taken(&[0, 1]), taken(&[3, 5, 6])]).await;
     let [_, _] = board.nodes[2].gets();
     let picked = seats(&board.vote([GRANTED; 2]).await);
-    assert!(matches!(*picked, [2, 4] | [4, 2]), "{picked:?}");
+    assert_matches!(*picked, [2, 4] | [4, 2], "{picked:?}");
     board.ask(1, renew(PERMITS));
     assert_eq!(seats(&board.vote([Outcome::Done]).await), picked);
 }
@@ -41,7 +43,7 @@ async fn a_try_that_finds_no_seats_is_busy_and_gives_its_permits_back() {
     for _ in 0..20 {
         let request = board.nodes[0].next().await.expect("a release");
         if let Op::Release(_) = request.op {
-            return assert!(matches!(board.answer(), Some(Outcome::Busy { .. })));
+            return assert_matches!(board.answer(), Some(Outcome::Busy { .. }));
         }
         let all = taken(&[0, 1, 2, 3, 4, 5]);
         board.nodes[0].answer(&request, all).await;

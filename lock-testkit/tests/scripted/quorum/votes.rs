@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::collections::BTreeSet;
 
 use super::*;
@@ -63,7 +64,7 @@ async fn the_vote_that_could_tip_it_is_waited_for_briefly() {
 
     assert_eq!(board.decides(2, queue(), [GRANTED, busy()]).await, None);
     pass(millis(20)).await;
-    assert!(matches!(board.answer(), Some(Outcome::Contested(_))));
+    assert_matches!(board.answer(), Some(Outcome::Contested(_)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -131,10 +132,7 @@ async fn a_holders_majority_is_an_answer_at_once() {
     let answer = board.decides(1, try_once(), [busy(), busy()]).await;
     assert_eq!(answer, Some(busy()));
     board.votes(2, GRANTED).await;
-    assert!(matches!(
-        board.votes(2, Outcome::Done).await.op,
-        Op::Release(_)
-    ));
+    assert_matches!(board.votes(2, Outcome::Done).await.op, Op::Release(_));
     let [] = board.nodes[0].gets();
 }
 
@@ -212,7 +210,7 @@ async fn slow_rounds_end_a_split_try_in_time_to_say_busy() {
         pass(millis(420)).await;
         board.vote([GRANTED, busy()]).await;
     }
-    assert!(matches!(board.answer(), Some(Outcome::Busy { .. })));
+    assert_matches!(board.answer(), Some(Outcome::Busy { .. }));
     assert!(board.nodes[0].now() - asked < Config::default().timeout);
 }
 
