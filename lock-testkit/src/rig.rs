@@ -11,6 +11,9 @@ pub trait Rig: Send + Sync + Sized + 'static {
     /// Whether clients get a contended lock in exactly the order in which they asked.
     const KEEPS_ORDER: bool = true;
 
+    /// How many times the processor time of one server a call takes. Fewer cases then run at once.
+    const COST: u32 = 1;
+
     /// Starts the servers. Called outside any runtime, as is `drop`.
     fn start() -> Self;
 

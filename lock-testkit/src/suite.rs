@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 
 use lock_core::secs;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::{RemoteRig, Rig, Scene};
 
@@ -185,6 +186,9 @@ macro_rules! conformance {
     };
 }
 
+/// On one server. With more, the cases would wait for the processors, and miss their deadlines.
+const LIGHT_CASES_AT_ONCE: u32 = 20;
+
 /// How much of the processors a case needs.
 #[derive(Debug, Clone, Copy)]
 pub enum Weight {
@@ -208,7 +212,8 @@ impl<R: Rig> Suite<R> {
 
     /// Runs one case on a runtime of its own.
     pub fn run(&self, weight: Weight, case: impl AsyncFnOnce(Scene<R>)) {
-        static PROCESSORS: Mutex<()> = Mutex::new(());
+        static HEAVY: Semaphore = Semaphore::const_new(1);
+        static LIGHT: Semaphore = Semaphore::const_new(LIGHT_CASES_AT_ONCE as usize);
         let rig = {
             let mut running = self.0.lock();
             running.upgrade().unwrap_or_else(|| {
@@ -217,7 +222,6 @@ impl<R: Rig> Suite<R> {
                 rig
             })
         };
-        let _turn = matches!(weight, Weight::Heavy).then(|| PROCESSORS.lock());
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime
             .worker_threads(2)
@@ -225,6 +229,10 @@ impl<R: Rig> Suite<R> {
             .build()
             .expect("a runtime");
         runtime.block_on(async {
+            let _turn = match weight {
+                Weight::Light => LIGHT.acquire_many(R::COST.min(LIGHT_CASES_AT_ONCE)).await,
+                Weight::Heavy => HEAVY.acquire().await,
+            };
             let case = tokio::time::timeout(secs(120), case(Scene::new(rig.clone())));
             case.await.expect("the case should end");
         });

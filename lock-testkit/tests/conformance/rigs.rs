@@ -19,6 +19,7 @@ pub use self::support::{Fred, RedisRs};
 /// Servers of one topology.
 pub trait Servers: Send + Sync + 'static {
     const KEEPS_ORDER: bool = true;
+    const COST: u32 = 1;
 
     fn start() -> Self;
     fn url(&self) -> String;
@@ -44,6 +45,7 @@ fn running_or_new<S: Servers>() -> Arc<S> {
 
 impl<S: Servers, D: Driver> Rig for On<S, D> {
     const KEEPS_ORDER: bool = S::KEEPS_ORDER;
+    const COST: u32 = S::COST;
 
     fn start() -> Self {
         Self(running_or_new(), PhantomData)
@@ -152,6 +154,7 @@ pub struct Nodes<const N: usize, const STOPPED: usize>(Vec<Server>);
 
 impl<const N: usize, const STOPPED: usize> Servers for Nodes<N, STOPPED> {
     const KEEPS_ORDER: bool = false;
+    const COST: u32 = N.div_ceil(2) as u32;
 
     fn start() -> Self {
         let servers = start_many(N, |_| Server::start());
