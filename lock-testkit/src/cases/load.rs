@@ -96,7 +96,9 @@ pub async fn one_client_waits_on_thousands_of_names<R: Rig>(scene: Scene<R>) {
     let release = async {
         let waits = async || holder.info(&names[4999]).await.unwrap().unwrap().waiters == 1;
         eventually("the last one waits", waits).await;
-        assert!(waiter.link.connections() <= connections);
+        // Now and then a client dials once more, to see where its address leads, and hangs up.
+        let has_no_more = async || waiter.link.connections() <= connections;
+        eventually("it waits on the connections that it had", has_no_more).await;
         guards
             .into_iter()
             .map(|guard| guard.fence())

@@ -64,7 +64,7 @@ impl Proxies {
         if let Some((entrance, _)) = entrances.get(&route) {
             return Ok(entrance.clone());
         }
-        // The caller may be on distlock's own thread, which all the clients of a process share.
+        // The caller may be on the client's own thread, which the proxy has to outlive.
         let opening = self.runtime.spawn(open(self.link.clone(), route.clone()));
         let opened = opening.await.unwrap_or_else(|ended| Err(ended.into()));
         let opened = opened.map_err(|error| Error::Unreachable(error.to_string()))?;
