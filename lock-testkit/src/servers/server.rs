@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::path::Path;
 
@@ -41,6 +42,9 @@ impl Port {
     }
 
     fn claim(number: u16) -> Option<Self> {
+        // A client outlives its test while it owes a release, and must not find another's server.
+        static TRIED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+        TRIED.lock().insert(number).then_some(())?;
         let _claim = UdpSocket::bind(("127.0.0.1", number)).ok()?;
         TcpListener::bind(("127.0.0.1", number)).ok()?;
         // A process that is just being started can keep that listener open.
