@@ -109,6 +109,8 @@ impl Part {
             };
             join_all(seeds.into_iter().enumerate().map(run)).await;
             report(Report::Reached(Milestone::Finished));
+            // It stays connected, since on a server that evicts it is clients that delete expired keys.
+            std::future::pending::<()>().await;
         };
         let obey = async {
             while let Some(order) = orders.recv().await {
