@@ -56,6 +56,8 @@ pub fn decide(seen: &Observation, client: &Client<'_>) -> Decision {
     describe_server(&mut record, seen, loss.is_some());
     if let Some(memory) = client.memory {
         record.counter = record.counter.max(memory.record.counter);
+        // The keys that have no TTL may have outlived the record that told of them.
+        record.needs_sweeping |= memory.record.needs_sweeping;
     }
     if let Some(admission) = client.admission {
         admit(&mut record, admission, seen.clock.time, client.config);

@@ -3,19 +3,21 @@
 use distlock::prelude::*;
 use distlock::{Error, Guard};
 use futures_util::future::join_all;
-use lock_testkit::servers::{Cluster, Server};
+use lock_testkit::servers::{Cluster, Server, start_many};
 use lock_testkit::{Client, LEASE, eventually, soon, stays_held};
 
 use crate::cluster::NEVER_DOWN;
 use crate::contest::*;
 use crate::kinds::hold_every_kind;
-use crate::support::RedisRs;
+use crate::support::{RedisRs, quorum_url};
 
 on_one_driver![
     volatile_lru_that_is_switched_on_later_gives_no_second_holder,
     under_volatile_lru_no_key_has_a_ttl_and_a_flood_evicts_no_lock,
     a_crashed_holders_keys_are_swept_from_one_server,
     a_crashed_holders_keys_are_swept_from_a_cluster,
+    keys_that_a_snapshot_brings_back_are_swept_from_a_quorums_node,
+    keys_are_swept_when_both_the_record_and_the_policy_are_gone,
     allkeys_lru_is_refused,
     allkeys_lru_that_is_switched_on_later_stops_only_new_grants,
     with_eviction_allowed_the_holder_sees_its_loss,
@@ -133,6 +135,37 @@ async fn a_crashed_holders_keys_are_swept_from_one_server() {
 async fn a_crashed_holders_keys_are_swept_from_a_cluster() {
     let cluster = Cluster::start(false, NEVER_DOWN);
     a_crashed_holders_keys_are_swept(&cluster.url(), &cluster.nodes).await;
+}
+
+/// Leaves keys with no TTL on the first of `servers`, and then has it `suffer`.
+async fn keys_are_swept_after(url: &str, servers: &[Server], suffer: impl Fn(&Server)) {
+    evict_by(&servers[0], "volatile-lru");
+    let [crashed, _survivor] = clients(url).await;
+    let _guard = crashed.lock(NAME).lease(2 * LEASE).await.unwrap();
+    let is_there = || !servers[0].traces(NAME).is_empty();
+    eventually("it has the lock", async || is_there()).await;
+    crashed.link.cut();
+    suffer(&servers[0]);
+    assert_eq!(servers[0].send(("PTTL", KEY)), Ok(-1));
+    eventually("the key is gone", async || !is_there()).await;
+}
+
+async fn keys_that_a_snapshot_brings_back_are_swept_from_a_quorums_node() {
+    let servers = start_many(3, |_| Server::start());
+    let restart = |server: &Server| {
+        server.call::<()>("SAVE");
+        server.restart();
+    };
+    keys_are_swept_after(&quorum_url(&servers), &servers, restart).await;
+}
+
+async fn keys_are_swept_when_both_the_record_and_the_policy_are_gone() {
+    let servers = [Server::start()];
+    let forget = |server: &Server| {
+        server.call::<()>("CONFIG SET maxmemory-policy noeviction");
+        server.call::<()>("DEL lock:~distlock:record");
+    };
+    keys_are_swept_after(&servers[0].url(), &servers, forget).await;
 }
 
 fn gives_the_fix(error: &Error) -> bool {
