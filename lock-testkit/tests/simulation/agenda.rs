@@ -1,6 +1,8 @@
 //! What is going to happen, in a fixed order. Tokio leaves the order of simultaneous timers open.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -15,10 +17,14 @@ type Action = Box<dyn FnOnce() + Send>;
 pub struct Agenda {
     actions: Mutex<BTreeMap<Instant, Vec<Action>>>,
     has_new_first: Notify,
+    is_closed: AtomicBool,
 }
 
 impl Agenda {
     pub fn add(&self, at: Instant, action: impl FnOnce() + Send + 'static) {
+        if self.is_closed.load(Relaxed) {
+            return;
+        }
         let mut actions = self.actions.lock();
         if actions.keys().next().is_none_or(|first| at < *first) {
             self.has_new_first.notify_one();
@@ -48,7 +54,9 @@ impl Agenda {
     }
 
     /// Actions own what owns the agenda, so they have to be dropped for anything to be freed.
-    pub fn clear(&self) {
+    /// So do those that are added later, as the clients end.
+    pub fn close(&self) {
+        self.is_closed.store(true, Relaxed);
         let actions = std::mem::take(&mut *self.actions.lock());
         drop(actions);
     }

@@ -80,7 +80,7 @@ pub async fn run(mut scenario: Scenario, is_traced: bool) -> History {
     world.calm_down().await;
     world.count_what_is_left().await;
     assert!(!agenda.is_finished(), "a store panicked");
-    world.network.agenda.clear();
+    world.network.agenda.close();
     world.events.take().into_iter().collect()
 }
 
