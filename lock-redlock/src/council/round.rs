@@ -23,8 +23,8 @@ pub struct Round {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Voting,
-    /// A majority has answered, and the rest have a little longer.
-    Closing,
+    /// A majority has answered, and the rest have until then.
+    Closing(Moment),
     /// The vote was split, and will be repeated.
     Adjourned,
 }
@@ -208,14 +208,19 @@ impl Council {
         };
         let outcome = match step {
             Step::Wait(patience) => {
-                if std::mem::replace(&mut round.stage, Stage::Closing) == Stage::Voting {
-                    let patience = patience.max(self.now - round.started);
-                    self.alarms.insert((self.now + patience, tag));
+                if round.stage == Stage::Voting {
+                    let closes_at = self.now + patience.max(self.now - round.started);
+                    round.stage = Stage::Closing(closes_at);
+                    self.alarms.insert((closes_at, tag));
                 }
                 return;
             }
             Step::Repeat(Duration::ZERO) => return self.repeat(tag),
             Step::Repeat(pause) => {
+                // The alarm for the missing votes would cut the pause short.
+                if let Stage::Closing(closes_at) = round.stage {
+                    self.alarms.remove(&(closes_at, tag));
+                }
                 round.stage = Stage::Adjourned;
                 self.alarms.insert((self.now + pause, tag));
                 return;
@@ -269,7 +274,7 @@ impl Council {
     pub(super) fn close(&mut self, tag: u64) {
         match self.rounds.get(&tag).map(|round| round.stage) {
             Some(Stage::Adjourned) => self.repeat(tag),
-            Some(Stage::Voting | Stage::Closing) => self.count(tag, true),
+            Some(Stage::Voting | Stage::Closing(_)) => self.count(tag, true),
             None => {}
         }
     }

@@ -112,6 +112,11 @@ fn no_seed_breaks_a_promise() {
 }
 
 #[test]
+fn a_try_does_not_spin_while_nodes_await_their_admission() {
+    assert_eq!(simulate(45_183, false).check(), []);
+}
+
+#[test]
 fn a_seed_always_gives_the_same_history() {
     let simulate = |seed| simulate(seed, false);
     for seed in 0..30 {
