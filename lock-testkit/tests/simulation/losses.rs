@@ -1,5 +1,6 @@
 //! The faults by which a node loses data, or might have.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -56,11 +57,16 @@ impl Loss {
 /// Strikes one node, or now and then several. One that crashes is down for `downtime`.
 pub async fn cause(world: &World, random: &mut Rng, loss: Loss, downtime: Duration) {
     let scenario = &world.scenario;
-    // Where clocks are far apart, fences rest on a majority that keeps its data.
+    // Where clocks are far apart, fences rest on no majority being without its data at one time.
     let exposed = match scenario.nodes {
         nodes @ 3.. if scenario.is_skewed => (nodes - 1) / 2,
         nodes => nodes,
     };
+    let spared = &world.network.nodes[exposed..];
+    let blank = spared.iter().filter(|n| !n.was_admitted.load(Relaxed));
+    if !spared.is_empty() && exposed + blank.count() > scenario.nodes / 2 {
+        return;
+    }
     let mut nodes = Vec::from_iter(0..exposed);
     random.shuffle(&mut nodes);
     let most = if random.bool() { 1 } else { exposed };

@@ -1,5 +1,6 @@
 //! One address, and the memory server that it leads to.
 
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
@@ -17,6 +18,8 @@ const DAWN: Duration = secs(1_800_000_000);
 
 pub struct Node {
     pub state: Mutex<State>,
+    /// Whether a quorum has ever admitted it. Until then it is like a node that has lost its data.
+    pub was_admitted: AtomicBool,
 }
 
 /// A server from one of its starts or promotions to the next.
@@ -65,6 +68,7 @@ impl Node {
         };
         Self {
             state: Mutex::new(state),
+            was_admitted: AtomicBool::new(false),
         }
     }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use lock_core::memory::{MemoryStore, Transit};
 use lock_core::store::{
-    Admission, Context, Event, Name, Op, Outcome, Report, Request, Role, Source, Store,
+    Admission, Context, Event, Name, Op, Outcome, Report, Request, Role, Source, Standing, Store,
 };
 use lock_core::time::Moment;
 use lock_core::{Error, Result, millis};
@@ -244,6 +245,11 @@ impl Wire {
 
     async fn serve(self: Arc<Self>) {
         let reply = |mut events: Vec<Event>| {
+            let is_voter =
+                |e: &Event| matches!(e, Event::Status(s) if s.standing == Standing::Voter);
+            self.node()
+                .was_admitted
+                .fetch_or(events.iter().any(is_voter), Relaxed);
             let found = events.extract_if(.., |event| matches!(event, Event::DataLost));
             let losses = {
                 let losses = &mut self.state.lock().losses.0;
